@@ -31,7 +31,7 @@ from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.kernels import configured_kernels
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.precision import DTYPES, fastest_precision
-from ssl_toolbox.trainers.thresholds import Guesses, Policy
+from ssl_toolbox.trainers.parts.thresholds import Guesses, Policy
 
 StepMaker = Callable[[dict, torch.device], Callable[[], None]]
 

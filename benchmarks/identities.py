@@ -23,11 +23,11 @@ import torch
 from PIL import Image
 
 from ssl_toolbox import SAMPLERS, build_dataset, load_config
+from ssl_toolbox.data.faces.template_lists import read_template_pairs
 from ssl_toolbox.data.recordio.writer import identity_records, write_records
-from ssl_toolbox.data.template_lists import read_template_pairs
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.evaluation.matching import pair_cosines, true_accept_rates
-from ssl_toolbox.evaluation.templates import pool_templates
+from ssl_toolbox.evaluation.verification.matching import pair_cosines, true_accept_rates
+from ssl_toolbox.evaluation.verification.templates import pool_templates
 
 MILLION = 1_000_000
 

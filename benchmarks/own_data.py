@@ -23,8 +23,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import ssl_toolbox
-from ssl_toolbox.models.encoder import encoder_of
-from ssl_toolbox.workflows.spreadsheets import write_csv
+from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.models.encoders.interface import encoder_of
 
 TASKS: dict[str, Callable[[Path, Path, np.random.Generator], tasks.Task]] = {
     "flowers-few": lambda root, _, rng: tasks.few_labels(tasks.flowers(root), 5, rng),

@@ -32,31 +32,58 @@ from ssl_toolbox.core.registry import (
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.samplers import Sampler
 from ssl_toolbox.data.samples import Samples, Source
+from ssl_toolbox.data.transforms import BatchTransform
 from ssl_toolbox.evaluation import Evaluator
 from ssl_toolbox.models import Network, build_model
-from ssl_toolbox.optim import build_optimizer, build_scheduler
+from ssl_toolbox.models.heads import NormSoftmax
+from ssl_toolbox.optim import Schedule, build_optimizer, build_scheduler
 from ssl_toolbox.trainers import Needs, Part, Reweighter, RunInfo, Step, Sweep, Term, Trainer, build_trainer
+from ssl_toolbox.trainers.ccssl import FixMatchCCSSL
+from ssl_toolbox.trainers.classifier import Classifier
+from ssl_toolbox.trainers.comatch import CoMatch, CoMatchCCSSL
+from ssl_toolbox.trainers.coteaching import CoTeaching
+from ssl_toolbox.trainers.dividemix import DivideMix
+from ssl_toolbox.trainers.dop import DOPMining
+from ssl_toolbox.trainers.elr import ELR
+from ssl_toolbox.trainers.fixmatch import FixMatch
+from ssl_toolbox.trainers.flexmatch import FlexMatch
+from ssl_toolbox.trainers.freematch import FreeMatch
+from ssl_toolbox.trainers.ghm import GHM
+from ssl_toolbox.trainers.importance_sampling import ImportanceSampling
+from ssl_toolbox.trainers.jocor import JoCoR
+from ssl_toolbox.trainers.kd import KD
+from ssl_toolbox.trainers.mean_teacher import MeanTeacher
+from ssl_toolbox.trainers.mixmatch import MixMatch
+from ssl_toolbox.trainers.mutual_learning import MutualLearning
+from ssl_toolbox.trainers.propagation import Propagation
+from ssl_toolbox.trainers.pseudo_label import PseudoLabel
+from ssl_toolbox.trainers.softmatch import SoftMatch
+from ssl_toolbox.trainers.uda import UDA
+from ssl_toolbox.trainers.vat import VAT
 from ssl_toolbox.workflows.audit import audit
 from ssl_toolbox.workflows.compare import compare
 from ssl_toolbox.workflows.count import Counts, count
-from ssl_toolbox.workflows.enroll import enroll, unenroll
+from ssl_toolbox.workflows.deploying.export import export
+from ssl_toolbox.workflows.deploying.predict import predict
+from ssl_toolbox.workflows.deploying.trained_model import Predictor, load
 from ssl_toolbox.workflows.evaluate import evaluate
-from ssl_toolbox.workflows.export import export
-from ssl_toolbox.workflows.face_bank import FaceBank, read_bank
+from ssl_toolbox.workflows.faces.bank import FaceBank, read_bank
+from ssl_toolbox.workflows.faces.enroll import enroll, unenroll
+from ssl_toolbox.workflows.faces.identify import Identifier, identify
+from ssl_toolbox.workflows.faces.pack import pack
 from ssl_toolbox.workflows.feature_dump import dump
 from ssl_toolbox.workflows.fitting.fit import FitResult, fit
-from ssl_toolbox.workflows.identify import Identifier, identify
 from ssl_toolbox.workflows.lr_finder import RateSweep, find_lr
-from ssl_toolbox.workflows.pack import pack
-from ssl_toolbox.workflows.predict import predict
-from ssl_toolbox.workflows.predictor import Predictor, load
 from ssl_toolbox.workflows.teacher_cache import cache_teacher
 from ssl_toolbox.workflows.training import Result, train
 
 __all__ = [
     "DATASETS",
+    "ELR",
     "EVALUATORS",
+    "GHM",
     "HEADS",
+    "KD",
     "LOSSES",
     "MODELS",
     "NOISES",
@@ -68,27 +95,48 @@ __all__ = [
     "TERMS",
     "TRAINERS",
     "TRANSFORMS",
+    "UDA",
+    "VAT",
     "Batch",
+    "BatchTransform",
     "BelowOne",
     "CheckpointError",
+    "Classifier",
+    "CoMatch",
+    "CoMatchCCSSL",
+    "CoTeaching",
     "ConfigError",
     "Counts",
+    "DOPMining",
     "DataError",
+    "DivideMix",
     "Evaluator",
     "FaceBank",
     "FitResult",
+    "FixMatch",
+    "FixMatchCCSSL",
+    "FlexMatch",
+    "FreeMatch",
     "Identifier",
+    "ImportanceSampling",
     "Interrupted",
+    "JoCoR",
+    "MeanTeacher",
+    "MixMatch",
+    "MutualLearning",
     "Needs",
     "Network",
     "NonNegative",
     "NonNegativeInt",
+    "NormSoftmax",
     "Output",
     "Part",
     "Positive",
     "PositiveInt",
     "Predictor",
     "Probability",
+    "Propagation",
+    "PseudoLabel",
     "RateSweep",
     "Result",
     "Reweighter",
@@ -96,7 +144,9 @@ __all__ = [
     "RunInfo",
     "Sampler",
     "Samples",
+    "Schedule",
     "Scores",
+    "SoftMatch",
     "Source",
     "Spec",
     "Step",

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import subprocess
@@ -5,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import setuptools
 from harness import tiny
 
 from ssl_toolbox.cli import main
@@ -89,6 +91,10 @@ def test_a_broken_config_is_reported_before_torch_loads(cfg):
 
 
 def test_setup_cfg_ships_every_package():
-    listed = re.findall(r"^ +(ssl_toolbox[\w.]*)$", (ROOT / "setup.cfg").read_text(), re.MULTILINE)
+    with contextlib.chdir(ROOT):
+        distribution = setuptools.Distribution({"script_name": "setup.py"})
+        distribution.parse_config_files()
+        distribution.set_defaults()
     found = [".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "ssl_toolbox").rglob("__init__.py")]
-    assert sorted(listed) == sorted([*found, "ssl_toolbox.configs"])
+    found += [".".join(["ssl_toolbox", *path.parent.relative_to(ROOT).parts]) for path in ROOT.glob("configs/**/*.py")]
+    assert set(distribution.packages) == set(found)

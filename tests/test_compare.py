@@ -10,7 +10,7 @@ from ssl_toolbox import RunFolderError, compare
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.core.config_files import config_text
-from ssl_toolbox.workflows.comparison import Comparison, Row
+from ssl_toolbox.workflows.result_tables import Comparison, Row
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from harness import Passthrough, batch_of, leaf, ready_trainer, tiny
 import ssl_toolbox
 from ssl_toolbox import ConfigError, Output, Step, build_model
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.trainers.small_loss import KeepRate, smallest
+from ssl_toolbox.trainers.parts.small_loss import KeepRate, smallest
 
 
 class Lookup(Passthrough):

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision import transforms
 
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
-from ssl_toolbox.models.encoder_loading import load_encoder, rebuild_encoder
+from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
 VIT = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=16, image_size=32, patch_size=8)

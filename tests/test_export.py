@@ -11,7 +11,7 @@ from PIL import Image
 
 from ssl_toolbox import CheckpointError, ConfigError, load, train
 from ssl_toolbox.core.checkpoint import read_checkpoint, write_checkpoint
-from ssl_toolbox.workflows.export import export
+from ssl_toolbox.workflows.deploying.export import export
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

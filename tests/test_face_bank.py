@@ -29,7 +29,7 @@ from ssl_toolbox import (
 )
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint, write_checkpoint
-from ssl_toolbox.workflows.face_bank import FaceBank, Header, write_bank
+from ssl_toolbox.workflows.faces.bank import FaceBank, Header, write_bank
 
 FIXTURE = Path(__file__).parent / "fixtures/face_bank_v1"
 

@@ -29,7 +29,7 @@ from ssl_toolbox.cli import main
 from ssl_toolbox.core.config_files import config_text
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.models.pretrained import load_pretrained, read_pretrained
+from ssl_toolbox.models.initial_weights import load_pretrained, read_pretrained
 from ssl_toolbox.testing import check_trainer
 
 RECORDED = json.loads((GOLDEN / "face-models.json").read_text())

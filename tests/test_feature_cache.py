@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.data.feature_cache import cached_features
+from ssl_toolbox.data.features.cache import cached_features
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import ssl_toolbox
 from ssl_toolbox import DataError, RunFolderError, UserError, audit, fit
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.models.encoder import Encoder
+from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.testing.contract import first_difference
 from ssl_toolbox.workflows.fitting import recipe
 

@@ -7,7 +7,7 @@ from harness import Passthrough, batch_of, leaf, ready_trainer, tiny
 
 from ssl_toolbox import Samples, Source, Step, build_dataset, build_model, train
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.engine.diagnostics import LabelDiagnostics
+from ssl_toolbox.engine.reporting.diagnostics import LabelDiagnostics
 
 
 def diagnostics_for(truth, monkeypatch, total_steps=100):

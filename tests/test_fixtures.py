@@ -13,15 +13,15 @@ import ssl_toolbox
 from ssl_toolbox import CheckpointError
 from ssl_toolbox.core import checkpoint
 from ssl_toolbox.core.config import load_config
-from ssl_toolbox.data import feature_cache
 from ssl_toolbox.data.dataset import build_dataset
-from ssl_toolbox.engine import teacher_cache
+from ssl_toolbox.data.features import cache as feature_cache
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.snapshot import restore_snapshot, take_snapshot
-from ssl_toolbox.models.encoder_loading import load_encoder
+from ssl_toolbox.engine.saving.snapshot import restore_snapshot, take_snapshot
+from ssl_toolbox.engine.teacher import cache as teacher_cache
+from ssl_toolbox.models.encoders.loading import load_encoder
 from ssl_toolbox.testing.contract import first_difference
-from ssl_toolbox.workflows import face_bank
+from ssl_toolbox.workflows.faces import bank as face_bank
 
 FIXTURES = Path(__file__).parent / "fixtures"
 IMAGES = sorted((FIXTURES / "images/train").glob("*/*.png"))
@@ -43,9 +43,11 @@ def beside_the_images(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("module", [checkpoint, feature_cache, teacher_cache, face_bank], ids=lambda one: one.__name__)
-def test_every_format_version_has_a_fixture(module):
-    kind = module.__name__.rpartition(".")[2]
+FORMATS = dict(checkpoint=checkpoint, feature_cache=feature_cache, teacher_cache=teacher_cache, face_bank=face_bank)
+
+
+@pytest.mark.parametrize(("kind", "module"), FORMATS.items(), ids=FORMATS)
+def test_every_format_version_has_a_fixture(kind, module):
     kept = {folder.name for folder in FIXTURES.glob(f"{kind}_v*")}
     assert kept == {f"{kind}_v{number}" for number in range(1, module.FORMAT_VERSION + 1)}
 

@@ -16,7 +16,7 @@ from ssl_toolbox.core.config import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError, RunFolderError
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.teacher_views import Conversion, InputFormat
+from ssl_toolbox.engine.teacher.views import Conversion, InputFormat
 from ssl_toolbox.models.stored import stored_network
 from ssl_toolbox.workflows.teacher_cache import cache_teacher
 from ssl_toolbox.workflows.training import train

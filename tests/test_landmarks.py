@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from ssl_toolbox import DataError, UserError, build_dataset, pack
-from ssl_toolbox.data.alignment import align, similarity
-from ssl_toolbox.data.landmarks import read_landmarks
+from ssl_toolbox.data.faces.alignment import align, similarity
+from ssl_toolbox.data.faces.landmarks import read_landmarks
 
 ARCFACE = np.array([[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]])
 TURN = 1.5 * np.array([[np.cos(0.3), np.sin(0.3)], [-np.sin(0.3), np.cos(0.3)]])

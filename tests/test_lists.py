@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.lists import read_list
-from ssl_toolbox.data.tables import read_table
+from ssl_toolbox.data.lists.label_lists import read_list
+from ssl_toolbox.data.lists.tables import read_table
 
 CLEAN = [
     ("img/a.jpg", "cat"),

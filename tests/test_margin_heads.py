@@ -17,7 +17,7 @@ from ssl_toolbox.engine.class_means import first_of_each_class
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.testing import Ranks, check_trainer, contract, contract_config, host_traffic_of_a_step
-from ssl_toolbox.trainers.batch_statistics import frozen_statistics
+from ssl_toolbox.trainers.parts.batch_statistics import frozen_statistics
 
 CASES = json.loads((GOLDEN / "face-models.json").read_text())["cases"]
 OURS = [name for name, head in HEADS.entries().items() if head.__module__.startswith("ssl_toolbox.")]

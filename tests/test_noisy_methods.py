@@ -6,7 +6,7 @@ from harness import Passthrough, batch_of, leaf, ready_trainer, tiny
 from test_mixing import assert_same_loss_and_gradients, plain_mix, plain_sharpen, seeded_draws, small_network
 
 from ssl_toolbox import Batch, Step, train
-from ssl_toolbox.trainers.small_loss import smallest
+from ssl_toolbox.trainers.parts.small_loss import smallest
 
 
 def p(network, image):

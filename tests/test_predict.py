@@ -9,10 +9,10 @@ from harness import tiny
 from PIL import Image
 
 from ssl_toolbox import ConfigError, DataError, RunFolderError, load, train
-from ssl_toolbox.cli import using
+from ssl_toolbox.cli import deploying
 from ssl_toolbox.core.checkpoint import read_checkpoint, write_checkpoint
-from ssl_toolbox.workflows.predict import predict
-from ssl_toolbox.workflows.spreadsheets import write_csv
+from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.workflows.deploying.predict import predict
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def rows_of(path):
 
 def command(*arguments):
     parser = argparse.ArgumentParser()
-    using.add_commands(parser.add_subparsers())
+    deploying.add_commands(parser.add_subparsers())
     options = parser.parse_args(map(str, arguments))
     options.run(options)
 

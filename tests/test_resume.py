@@ -13,7 +13,7 @@ from plugins import faulty  # noqa: F401
 
 from ssl_toolbox import CheckpointError, Interrupted, RunFolderError, train
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.engine.run_folder import RunFolder
+from ssl_toolbox.engine.saving.run_folder import RunFolder
 from ssl_toolbox.testing import Ranks
 from ssl_toolbox.testing.contract import first_difference
 

@@ -21,8 +21,8 @@ from ssl_toolbox.engine.device import with_sync_batch_norm
 from ssl_toolbox.engine.ema import Ema
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.monitor import Monitor
 from ssl_toolbox.engine.precision import Precision
+from ssl_toolbox.engine.reporting.monitor import Monitor
 from ssl_toolbox.evaluation import Classification
 from ssl_toolbox.testing.contract import first_difference
 

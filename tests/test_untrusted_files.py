@@ -18,13 +18,13 @@ import ssl_toolbox
 from ssl_toolbox import CheckpointError, ConfigError, DataError, UserError, train
 from ssl_toolbox.core.checkpoint import read_checkpoint, read_weights_file
 from ssl_toolbox.core.config import load_config, save_config
-from ssl_toolbox.data import text
-from ssl_toolbox.data.feature_cache import cached_features
-from ssl_toolbox.data.integers import read_integers
-from ssl_toolbox.data.lists import read_list
-from ssl_toolbox.data.pair_lists import read_pairs
+from ssl_toolbox.data.faces.pair_lists import read_pairs
+from ssl_toolbox.data.features.cache import cached_features
+from ssl_toolbox.data.lists import text
+from ssl_toolbox.data.lists.integers import read_integers
+from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.unpickling import ArrayUnpickler
-from ssl_toolbox.engine.teacher_cache import read_cache
+from ssl_toolbox.engine.teacher.cache import read_cache
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CHECKPOINT, IMAGE = FIXTURES / "checkpoint_v1", FIXTURES / "images/val/dark/0.png"

@@ -11,8 +11,8 @@ from harness import Passthrough, batch_of, leaf, ready_trainer
 
 from ssl_toolbox import Step, build_model
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.trainers.alignment import AverageAlignment, WindowAlignment
-from ssl_toolbox.trainers.contract import RunInfo
+from ssl_toolbox.trainers.parts.alignment import AverageAlignment, WindowAlignment
+from ssl_toolbox.trainers.parts.contract import RunInfo
 
 USB = {case["id"]: case for case in json.loads((GOLDEN / "usb.json").read_text())["cases"]}
 ALIGNMENTS = [name for name in USB if USB[name]["method"] == "distribution_alignment"]

@@ -10,8 +10,9 @@ from harness import Passthrough, batch_of
 
 import ssl_toolbox
 from ssl_toolbox import EVALUATORS, ConfigError, DataError, Samples
-from ssl_toolbox.evaluation import Verification, matching
-from ssl_toolbox.evaluation.pairs import PairList, generate_pairs, image_positions
+from ssl_toolbox.evaluation import Verification
+from ssl_toolbox.evaluation.verification import matching
+from ssl_toolbox.evaluation.verification.pairs import PairList, generate_pairs, image_positions
 
 
 def figures(evaluator, embeddings, samples):

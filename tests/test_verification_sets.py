@@ -16,14 +16,15 @@ import ssl_toolbox
 from ssl_toolbox import ConfigError, DataError, build_dataset
 from ssl_toolbox.core.checkpoint import LATEST, read_checkpoint
 from ssl_toolbox.core.settings import EvaluationSettings
-from ssl_toolbox.data import verification_bin
-from ssl_toolbox.data.pair_lists import read_pairs
-from ssl_toolbox.data.verification_bin import read_verification_bin
+from ssl_toolbox.data.faces import verification_bin
+from ssl_toolbox.data.faces.pair_lists import read_pairs
+from ssl_toolbox.data.faces.verification_bin import read_verification_bin
 from ssl_toolbox.engine.evaluation import Evaluation
-from ssl_toolbox.evaluation import PairSet, Templates, matching
-from ssl_toolbox.evaluation.pairs import PairList
+from ssl_toolbox.evaluation import PairSet, Templates
 from ssl_toolbox.evaluation.sets import build_sets
-from ssl_toolbox.evaluation.templates import pool_templates
+from ssl_toolbox.evaluation.verification import matching
+from ssl_toolbox.evaluation.verification.pairs import PairList
+from ssl_toolbox.evaluation.verification.templates import pool_templates
 from ssl_toolbox.testing import Ranks
 from ssl_toolbox.testing.contract import first_difference
 

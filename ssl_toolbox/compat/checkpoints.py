@@ -18,8 +18,8 @@ from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.models import build_model, context_for
-from ssl_toolbox.models.face import FaceNetwork
-from ssl_toolbox.models.pretrained import load_pretrained, read_pretrained
+from ssl_toolbox.models.backbones.face import FaceNetwork
+from ssl_toolbox.models.initial_weights import load_pretrained, read_pretrained
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from ssl_toolbox.core.bounds import NonNegativeInt, Positive, PositiveInt, Spec
 from ssl_toolbox.core.errors import ConfigError, DataError, keys_under
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.core.settings import read_section
-from ssl_toolbox.data.corrections import Files, correct_samples
-from ssl_toolbox.data.encoding import ImageEncoder, encoded, encoder_pipeline
+from ssl_toolbox.data.features.extraction import ImageEncoder, encoded, encoder_pipeline
+from ssl_toolbox.data.lists.corrections import Files, correct_samples
 from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
 from ssl_toolbox.data.preprocessing import describe_preprocessing

@@ -23,11 +23,11 @@ from ssl_toolbox.engine.class_means import init_head_from_means
 from ssl_toolbox.engine.device import place, with_sync_batch_norm
 from ssl_toolbox.engine.evaluation import Evaluation, evaluating
 from ssl_toolbox.engine.precision import Precision
-from ssl_toolbox.engine.spot_check import SpotCheck
-from ssl_toolbox.engine.teacher import load_teacher
+from ssl_toolbox.engine.saving.spot_check import SpotCheck
+from ssl_toolbox.engine.teacher.building import load_teacher
 from ssl_toolbox.models import Network, build_model, context_for, load_pretrained
-from ssl_toolbox.models.encoder import encoder_of
-from ssl_toolbox.models.pretrained import read_pretrained
+from ssl_toolbox.models.encoders.interface import encoder_of
+from ssl_toolbox.models.initial_weights import read_pretrained
 from ssl_toolbox.models.stored import choose_network
 from ssl_toolbox.trainers import RunInfo, build_trainer, set_up
 

@@ -14,13 +14,13 @@ from ssl_toolbox.core.seeds import derive_seed, generator_for, seed_globals
 from ssl_toolbox.engine.batch_norm import ScheduledMomentum, statistics_kept_finite
 from ssl_toolbox.engine.compilation import compile_trunks
 from ssl_toolbox.engine.device import keep_freed_memory
-from ssl_toolbox.engine.dynamics import Dynamics
 from ssl_toolbox.engine.ema import Average, Ema
 from ssl_toolbox.engine.evaluation import evaluating
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.engine.monitor import Monitor
 from ssl_toolbox.engine.objective import Objective, every_part_used
 from ssl_toolbox.engine.precision import Precision
+from ssl_toolbox.engine.reporting.dynamics import Dynamics
+from ssl_toolbox.engine.reporting.monitor import Monitor
 from ssl_toolbox.engine.swa import Swa
 from ssl_toolbox.optim import build_optimizer, build_scheduler
 from ssl_toolbox.trainers import Step

@@ -12,11 +12,11 @@ from typing import Any
 from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import BEST, LATEST
 from ssl_toolbox.core.errors import ConfigError, Interrupted
-from ssl_toolbox.engine.journal import Journal, format_figures
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.monitor import diverged
-from ssl_toolbox.engine.run_folder import RunFolder
-from ssl_toolbox.engine.snapshot import Record, take_snapshot
+from ssl_toolbox.engine.reporting.journal import Journal, format_figures
+from ssl_toolbox.engine.reporting.monitor import diverged
+from ssl_toolbox.engine.saving.run_folder import RunFolder
+from ssl_toolbox.engine.saving.snapshot import Record, take_snapshot
 from ssl_toolbox.engine.stopping import StopRequest
 from ssl_toolbox.models.stored import choose_network
 

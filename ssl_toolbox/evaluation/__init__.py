@@ -2,8 +2,6 @@
 
 from ssl_toolbox.evaluation.base import Evaluator
 from ssl_toolbox.evaluation.classification import Classification
-from ssl_toolbox.evaluation.pair_set import PairSet
-from ssl_toolbox.evaluation.templates import Templates
-from ssl_toolbox.evaluation.verification import Verification
+from ssl_toolbox.evaluation.verification import PairSet, Templates, Verification
 
 __all__ = ["Classification", "Evaluator", "PairSet", "Templates", "Verification"]

@@ -8,23 +8,11 @@ from torch import nn
 from ssl_toolbox.core.bounds import Spec
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
-from ssl_toolbox.models import (  # noqa: F401 (they register their parts)
-    adaptive_heads,
-    encoded,
-    heads,
-    iresnet,
-    margin_heads,
-    mobilefacenet,
-    probe,
-    resnet,
-    small,
-    timm_model,
-    wideresnet,
-)
+from ssl_toolbox.models import backbones, encoders, heads  # noqa: F401 (they register their parts)
 from ssl_toolbox.models.ensemble import Ensemble
+from ssl_toolbox.models.initial_weights import load_pretrained
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.models.plain import PlainNetwork
-from ssl_toolbox.models.pretrained import load_pretrained
 
 __all__ = ["Ensemble", "Network", "build_model", "context_for", "load_pretrained"]
 

@@ -2,13 +2,15 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 from ssl_toolbox.core.errors import ConfigError, keys_under
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
+from ssl_toolbox.trainers import parts
 from ssl_toolbox.trainers.base import Part, Reweighter, Term, Trainer
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step, Sweep
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
 
 __all__ = ["Needs", "Part", "Reweighter", "RunInfo", "Step", "Sweep", "Term", "Trainer", "build_trainer", "set_up"]
 
@@ -30,5 +32,13 @@ def set_up(trainer: Trainer, model: Network, run: RunInfo) -> None:
             part.setup(model, run)
 
 
-for _module in pkgutil.iter_modules(__path__):  # importing a file registers its algorithm
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _package in (parts.__name__, __name__):  # importing a file registers what it holds
+    for _module in pkgutil.iter_modules(sys.modules[_package].__path__):
+        importlib.import_module(f"{_package}.{_module.name}")
+
+# Released programs import these parts as `ssl_toolbox.trainers.NAME`.
+for _name in (
+    *("alignment", "batch_statistics", "contract", "deep_supervision", "margin_reward", "orthogonal"),
+    *("peers", "small_loss", "thresholds", "triplet", "weight_table"),
+):
+    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = getattr(parts, _name)

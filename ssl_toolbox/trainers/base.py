@@ -14,7 +14,7 @@ from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.losses import Criterion
 from ssl_toolbox.losses.perturbation import FeaturePerturbation
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step, Sweep
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
 
 
 class Part(nn.Module):

@@ -12,8 +12,8 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.contrastive import SoftSupConLoss
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Needs, Step
 from ssl_toolbox.trainers.fixmatch import FixMatch
+from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 
 def projections(*outputs: Output) -> list[Tensor]:

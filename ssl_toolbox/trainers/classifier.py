@@ -10,7 +10,7 @@ from ssl_toolbox.core.bounds import Spec
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.contract import Step
+from ssl_toolbox.trainers.parts.contract import Step
 
 
 @TRAINERS.register_module()

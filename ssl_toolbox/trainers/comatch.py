@@ -15,10 +15,10 @@ from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.contrastive import graph_contrast
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.alignment import WindowAlignment
 from ssl_toolbox.trainers.base import Trainer
 from ssl_toolbox.trainers.ccssl import ClassAwareContrast, projections
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step
+from ssl_toolbox.trainers.parts.alignment import WindowAlignment
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt, Probabil
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step, Sweep
 from ssl_toolbox.trainers.mixmatch import check_takes_soft_targets, soft_supervised_loss
-from ssl_toolbox.trainers.peers import TwoNetworks
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
+from ssl_toolbox.trainers.parts.peers import TwoNetworks
 
 
 @TRAINERS.register_module()

@@ -11,7 +11,7 @@ from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.contract import RunInfo, Step
+from ssl_toolbox.trainers.parts.contract import RunInfo, Step
 
 
 @TRAINERS.register_module()

@@ -13,10 +13,10 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import LOSSES, TRAINERS
 from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.alignment import AlignmentSettings, WindowAlignment
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.contract import Needs, Step
-from ssl_toolbox.trainers.thresholds import FixedThreshold, Guesses, Policy
+from ssl_toolbox.trainers.parts.alignment import AlignmentSettings, WindowAlignment
+from ssl_toolbox.trainers.parts.contract import Needs, Step
+from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Guesses, Policy
 
 BATCH_SIZES = 8  # kernels are chosen, and compiled, for each size of batch, so a batch takes only a few
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.trainers.fixmatch import FixMatch
-from ssl_toolbox.trainers.thresholds import CurriculumThreshold
+from ssl_toolbox.trainers.parts.thresholds import CurriculumThreshold
 
 
 @TRAINERS.register_module()

@@ -7,9 +7,9 @@ from torch import Tensor
 from ssl_toolbox.core.batch import Output
 from ssl_toolbox.core.bounds import BelowOne, NonNegative
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.trainers.contract import Step
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
-from ssl_toolbox.trainers.thresholds import AdaptiveThreshold
+from ssl_toolbox.trainers.parts.contract import Step
+from ssl_toolbox.trainers.parts.thresholds import AdaptiveThreshold
 
 
 @TRAINERS.register_module()

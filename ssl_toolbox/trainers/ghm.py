@@ -13,7 +13,7 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import REWEIGHTERS, TRAINERS
 from ssl_toolbox.trainers.base import Reweighter
 from ssl_toolbox.trainers.classifier import Classifier
-from ssl_toolbox.trainers.contract import Step
+from ssl_toolbox.trainers.parts.contract import Step
 
 Ratio = Annotated[float, Field(ge=1)]
 

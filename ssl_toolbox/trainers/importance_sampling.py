@@ -11,8 +11,8 @@ from ssl_toolbox.core.bounds import BelowOne, NonNegative, Probability
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.batch_statistics import frozen_statistics
-from ssl_toolbox.trainers.contract import Needs, Step
+from ssl_toolbox.trainers.parts.batch_statistics import frozen_statistics
+from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 
 @TRAINERS.register_module()

@@ -9,9 +9,9 @@ from ssl_toolbox.core.batch import Batch, masked_mean
 from ssl_toolbox.core.bounds import BelowOne, PositiveInt
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Step
-from ssl_toolbox.trainers.peers import TwoNetworks
-from ssl_toolbox.trainers.small_loss import KeepRate, smallest
+from ssl_toolbox.trainers.parts.contract import Step
+from ssl_toolbox.trainers.parts.peers import TwoNetworks
+from ssl_toolbox.trainers.parts.small_loss import KeepRate, smallest
 
 
 @TRAINERS.register_module()

@@ -14,7 +14,7 @@ from ssl_toolbox.losses.divergence import softened_kl
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Term
 from ssl_toolbox.trainers.classifier import Classifier
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step, TeacherSource
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, TeacherSource
 
 
 @TERMS.register_module(name="KD")

@@ -15,7 +15,7 @@ from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
 from ssl_toolbox.models.heads import NormSoftmax
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step
 
 
 def soft_supervised_loss(

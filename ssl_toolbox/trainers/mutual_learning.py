@@ -9,8 +9,8 @@ from ssl_toolbox.core.bounds import NonNegative, Positive
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.divergence import softened_kl
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Step
-from ssl_toolbox.trainers.peers import TwoNetworks
+from ssl_toolbox.trainers.parts.contract import Step
+from ssl_toolbox.trainers.parts.peers import TwoNetworks
 
 
 @TRAINERS.register_module()

@@ -17,7 +17,7 @@ from ssl_toolbox.labeling.novelty import UNKNOWN, unknown_scores
 from ssl_toolbox.labeling.targets import Targets, labeled_targets, pseudo_targets, unlabeled_share
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.contract import Needs, RunInfo, Step, Sweep
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
 
 _LABELED, _UNLABELED = 0, 1  # the rows of `log_shares`
 

@@ -9,8 +9,8 @@ from ssl_toolbox.core.batch import Batch, Output
 from ssl_toolbox.core.bounds import Probability
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.contract import Needs, Step
 from ssl_toolbox.trainers.fixmatch import FixMatch
+from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 
 @TRAINERS.register_module()

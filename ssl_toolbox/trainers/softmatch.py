@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from ssl_toolbox.core.bounds import BelowOne, Positive
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.trainers.alignment import AverageAlignment
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
-from ssl_toolbox.trainers.thresholds import GaussianWeights
+from ssl_toolbox.trainers.parts.alignment import AverageAlignment
+from ssl_toolbox.trainers.parts.thresholds import GaussianWeights
 
 
 @TRAINERS.register_module()

@@ -10,9 +10,9 @@ from ssl_toolbox.core.bounds import Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import sharpen
-from ssl_toolbox.trainers.contract import Step
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
-from ssl_toolbox.trainers.thresholds import FixedThreshold
+from ssl_toolbox.trainers.parts.contract import Step
+from ssl_toolbox.trainers.parts.thresholds import FixedThreshold
 
 
 @TRAINERS.register_module()

@@ -14,9 +14,9 @@ from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TERMS, TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Term
-from ssl_toolbox.trainers.batch_statistics import frozen_statistics
 from ssl_toolbox.trainers.classifier import Classifier
-from ssl_toolbox.trainers.contract import Needs, Step
+from ssl_toolbox.trainers.parts.batch_statistics import frozen_statistics
+from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 ProbeLength = Annotated[float, Field(ge=0.1, allow_inf_nan=False)]
 

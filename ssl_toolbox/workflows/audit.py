@@ -15,7 +15,7 @@ from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.recordio.folder import holds_records
 from ssl_toolbox.engine.device import select_device
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
 from ssl_toolbox.workflows.fitting.folder import ISSUES, has_answers, write_issues

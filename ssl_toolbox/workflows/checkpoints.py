@@ -10,7 +10,7 @@ from ssl_toolbox.compat.configs import read_as_semicls_does, require_split_file
 from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.config import ConfigSource, load_config
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.engine.run_folder import CONFIG
+from ssl_toolbox.engine.saving.run_folder import CONFIG
 
 
 @contextmanager

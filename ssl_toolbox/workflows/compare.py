@@ -15,11 +15,11 @@ from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.config import load_config
 from ssl_toolbox.core.config_files import find_config
 from ssl_toolbox.core.errors import ConfigError, Interrupted, RunFolderError, ToolboxError, UserError
-from ssl_toolbox.engine.run_folder import CONFIG, RunFolder
-from ssl_toolbox.engine.snapshot import config_changes
-from ssl_toolbox.engine.transcript import transcript
-from ssl_toolbox.workflows.comparison import Comparison, Row
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.run_folder import CONFIG, RunFolder
+from ssl_toolbox.engine.saving.snapshot import config_changes
 from ssl_toolbox.workflows.outputs import made_folder
+from ssl_toolbox.workflows.result_tables import Comparison, Row
 from ssl_toolbox.workflows.training import train
 
 logger = logging.getLogger(__name__)

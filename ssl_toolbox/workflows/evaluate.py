@@ -12,11 +12,11 @@ from ssl_toolbox.core.settings import Settings
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.engine.device import place, select_device
 from ssl_toolbox.engine.evaluation import Evaluation
-from ssl_toolbox.engine.journal import format_figures
 from ssl_toolbox.engine.kernels import configured_kernels
-from ssl_toolbox.engine.run_folder import CONFIG, RunFolder
-from ssl_toolbox.engine.transcript import transcript
-from ssl_toolbox.models.encoder import encoder_of
+from ssl_toolbox.engine.reporting.journal import format_figures
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.run_folder import CONFIG, RunFolder
+from ssl_toolbox.models.encoders.interface import encoder_of
 from ssl_toolbox.models.stored import stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.outputs import made_folder

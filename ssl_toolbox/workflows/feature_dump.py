@@ -19,15 +19,15 @@ from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError, sugg
 from ssl_toolbox.core.extras import import_extra
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.dataset import Data, build_dataset
+from ssl_toolbox.data.lists.spreadsheets import printable
 from ssl_toolbox.data.loading import requests_for
 from ssl_toolbox.engine.device import place, select_device
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.models import Ensemble, Network
-from ssl_toolbox.models.encoder import encoder_of
+from ssl_toolbox.models.encoders.interface import encoder_of
 from ssl_toolbox.models.stored import stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.outputs import made_folder
-from ssl_toolbox.workflows.spreadsheets import printable
 
 logger = logging.getLogger(__name__)
 

@@ -16,14 +16,14 @@ from ssl_toolbox.core import collectives
 from ssl_toolbox.core.config import ConfigSource, load_config
 from ssl_toolbox.core.errors import ConfigError, TrainingError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.lists.spreadsheets import write_csv
 from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.kernels import configured_kernels
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.run_folder import new_run_path
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.run_folder import new_run_path
 from ssl_toolbox.workflows.outputs import check_replaceable, made_folder
-from ssl_toolbox.workflows.spreadsheets import write_csv
 
 logger = logging.getLogger(__name__)
 

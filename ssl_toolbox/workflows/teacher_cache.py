@@ -17,16 +17,16 @@ from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.engine.device import place, select_device
-from ssl_toolbox.engine.teacher import example_views, format_of
-from ssl_toolbox.engine.teacher_cache import Cache, Heads, looks_like_cache
-from ssl_toolbox.engine.teacher_keys import content_keys
-from ssl_toolbox.engine.teacher_network import TeacherNetwork, has_margin, read_teacher
-from ssl_toolbox.engine.teacher_views import Conversion
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.teacher.building import example_views, format_of
+from ssl_toolbox.engine.teacher.cache import Cache, Heads, looks_like_cache
+from ssl_toolbox.engine.teacher.keys import content_keys
+from ssl_toolbox.engine.teacher.network import TeacherNetwork, has_margin, read_teacher
+from ssl_toolbox.engine.teacher.views import Conversion
 from ssl_toolbox.models.ensemble import members_of
 from ssl_toolbox.trainers import build_trainer
-from ssl_toolbox.trainers.contract import TeacherSource
 from ssl_toolbox.trainers.kd import Distillation
+from ssl_toolbox.trainers.parts.contract import TeacherSource
 
 logger = logging.getLogger(__name__)
 

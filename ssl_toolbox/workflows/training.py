@@ -16,14 +16,14 @@ from ssl_toolbox.core.config_files import FROM_PYTHON, config_text, plain
 from ssl_toolbox.core.errors import ConfigError, DataError, ToolboxError
 from ssl_toolbox.engine.device import describe_device, place, select_device
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.engine.journal import format_figures
 from ssl_toolbox.engine.kernels import configured_kernels
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.loop import Loop, recent_mean
-from ssl_toolbox.engine.restarts import Attempt
-from ssl_toolbox.engine.run_folder import RunFolder, new_run_path
-from ssl_toolbox.engine.snapshot import Record, restore_snapshot
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.journal import format_figures
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.restarts import Attempt
+from ssl_toolbox.engine.saving.run_folder import RunFolder, new_run_path
+from ssl_toolbox.engine.saving.snapshot import Record, restore_snapshot
 from ssl_toolbox.models.stored import choose_network, stored_network
 
 logger = logging.getLogger(__name__)

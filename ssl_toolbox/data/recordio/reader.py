@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.integers import line_of, read_integers
+from ssl_toolbox.data.lists.integers import line_of, read_integers
 from ssl_toolbox.data.recordio.layout import (
     FIRST,
     HEADER,

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
-from ssl_toolbox.data.corrections import Files, apply_corrections
-from ssl_toolbox.data.folders import find_splits, scan_classes, scan_unlabeled
 from ssl_toolbox.data.images import ImageFiles, find_unreadable, report_skipped, stack_images
-from ssl_toolbox.data.lists import read_list
-from ssl_toolbox.data.records import Record, class_indices, class_names
+from ssl_toolbox.data.lists.corrections import Files, apply_corrections
+from ssl_toolbox.data.lists.folders import find_splits, scan_classes, scan_unlabeled
+from ssl_toolbox.data.lists.label_lists import read_list
+from ssl_toolbox.data.lists.rows import Record, class_indices, class_names
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
 

@@ -8,8 +8,8 @@ import torch
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.data.corrections import Files, apply_corrections
-from ssl_toolbox.data.records import Record, class_indices, class_names
+from ssl_toolbox.data.lists.corrections import Files, apply_corrections
+from ssl_toolbox.data.lists.rows import Record, class_indices, class_names
 from ssl_toolbox.data.samples import Samples, Source
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ssl_toolbox.core.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.data.corrections import Files
+from ssl_toolbox.data.lists.corrections import Files
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source, read_splits
 

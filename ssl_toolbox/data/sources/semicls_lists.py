@@ -13,9 +13,9 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.core.seeds import derive_seed
-from ssl_toolbox.data.lists import read_list
-from ssl_toolbox.data.paths import PathFinder
-from ssl_toolbox.data.records import Record, class_indices, is_class_number
+from ssl_toolbox.data.lists.label_lists import read_list
+from ssl_toolbox.data.lists.paths import PathFinder
+from ssl_toolbox.data.lists.rows import Record, class_indices, is_class_number
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, Split, collection_source, read_splits
 

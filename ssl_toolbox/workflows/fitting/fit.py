@@ -13,8 +13,8 @@ from ssl_toolbox.core.config import load_config
 from ssl_toolbox.core.config_files import config_text
 from ssl_toolbox.core.errors import UserError
 from ssl_toolbox.engine.device import select_device
-from ssl_toolbox.engine.run_folder import RunFolder
-from ssl_toolbox.engine.transcript import transcript
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.run_folder import RunFolder
 from ssl_toolbox.workflows.fitting import folder
 from ssl_toolbox.workflows.fitting.analysis import rough_seconds
 from ssl_toolbox.workflows.fitting.findings import Findings

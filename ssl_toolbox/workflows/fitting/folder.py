@@ -9,10 +9,10 @@ from typing import Any
 
 from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.errors import DataError, RunFolderError, TrainingError, UserError
-from ssl_toolbox.data.corrections import DROP, GATHERED, read_corrections
-from ssl_toolbox.engine.run_folder import CONFIG, LOG, RunFolder
+from ssl_toolbox.data.lists.corrections import DROP, GATHERED, read_corrections
+from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.engine.saving.run_folder import CONFIG, LOG, RunFolder
 from ssl_toolbox.workflows.fitting.findings import Findings, LabelIssue
-from ssl_toolbox.workflows.spreadsheets import write_csv
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ssl_toolbox.core.errors import DataError, UserError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.lists.spreadsheets import write_csv
 from ssl_toolbox.data.preprocessing import as_image
-from ssl_toolbox.workflows.spreadsheets import write_csv
 
 
 def data_section(data: Any, test: Any, unlabeled: Any, store: Path) -> dict[str, Any]:

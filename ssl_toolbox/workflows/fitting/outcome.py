@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.workflows.deploying.trained_model import load
 from ssl_toolbox.workflows.fitting import folder
 from ssl_toolbox.workflows.fitting.analysis import Analysis, find_leaks
 from ssl_toolbox.workflows.fitting.findings import Effect, Estimate, Findings, Prediction
 from ssl_toolbox.workflows.fitting.survey import Survey, features_of
-from ssl_toolbox.workflows.predictor import load
 from ssl_toolbox.workflows.training import Result
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import torch
 
 from ssl_toolbox.core.config import load_config
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.data.encoding import encoder_pipeline
-from ssl_toolbox.models.encoder import Encoder
-from ssl_toolbox.models.encoder_loading import load_encoder
+from ssl_toolbox.data.features.extraction import encoder_pipeline
+from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.models.encoders.loading import load_encoder
 from ssl_toolbox.optim import build_optimizer, build_scheduler
 from ssl_toolbox.trainers import build_trainer
 

@@ -12,8 +12,8 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.samples import Samples
-from ssl_toolbox.models.encoded import DEFAULT_BACKBONE
-from ssl_toolbox.models.encoder import Encoder
+from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.workflows.fitting.analysis import Analysis, analyse
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
 from ssl_toolbox.workflows.fitting.recipe import encoder_for

@@ -1,0 +1,44 @@
+"""`predict` and `export`."""
+
+import argparse
+from typing import Any
+
+from ssl_toolbox.cli.options import CHECKPOINT_HELP, IMAGES_HELP, REPLACING_CONFIG_HELP, ROWS_HELP, add_command
+from ssl_toolbox.cli.printing import print_rows
+
+
+def add_commands(commands: Any) -> None:
+    predict = _add_model_command(commands, "predict", "label images with a trained model")
+    predict.add_argument("images", nargs="+", metavar="IMAGES", help=IMAGES_HELP)
+    predict.add_argument("--out", metavar="FILE.csv", help=ROWS_HELP)
+    predict.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes")
+    predict.set_defaults(run=_predict)
+
+    export = _add_model_command(commands, "export", "write a trained model as one ONNX file")
+    export.add_argument("--out", metavar="FILE.onnx", help="the file to write (default: beside the checkpoint)")
+    export.set_defaults(run=_export)
+
+
+def _add_model_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    command = add_command(commands, name, summary)
+    command.add_argument("checkpoint", metavar="CHECKPOINT", help=CHECKPOINT_HELP)
+    command.add_argument("--cfg", help=REPLACING_CONFIG_HELP)
+    return command
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from ssl_toolbox.engine.reporting.transcript import transcript
+    from ssl_toolbox.workflows.deploying.predict import PredictionStream, predict
+
+    if options.out is not None:
+        predict(options.checkpoint, options.images, options.out, cfg=options.cfg, top=options.top)
+        return
+    with transcript():
+        stream = PredictionStream(options.checkpoint, options.images, options.cfg, options.top)
+        print_rows(stream.header, stream)
+
+
+def _export(options: argparse.Namespace) -> None:
+    from ssl_toolbox.workflows.deploying.export import export
+
+    export(options.checkpoint, options.out, cfg=options.cfg)

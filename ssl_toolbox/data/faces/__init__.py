@@ -1,0 +1,1 @@
+"""Face alignment, and the lists of landmarks, pairs and templates."""

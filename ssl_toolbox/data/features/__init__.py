@@ -1,0 +1,1 @@
+"""The cache of a frozen backbone's features, and filling it."""

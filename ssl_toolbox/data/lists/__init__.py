@@ -1,0 +1,1 @@
+"""Reading and writing lists, folders and review files."""

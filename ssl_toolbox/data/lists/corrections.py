@@ -1,0 +1,181 @@
+"""Review files: a person's answers, which override the labels without any source file being changed."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from ssl_toolbox.core.errors import DataError, first_few, nearest
+from ssl_toolbox.data.lists.paths import PathFinder
+from ssl_toolbox.data.lists.rows import Record, label_key
+from ssl_toolbox.data.lists.tables import read_table
+from ssl_toolbox.data.recordio.images import RecordNames
+from ssl_toolbox.data.samples import Samples
+
+logger = logging.getLogger(__name__)
+
+Files = str | Path | Sequence[str | Path]
+
+DROP = "drop"
+GATHERED = "corrections.csv"
+"""Where `fit` keeps earlier answers, whose images may well have been moved into their class folders since."""
+
+
+@dataclass(frozen=True)
+class Correction:
+    label: str
+    place: str
+
+
+def read_corrections(files: Files) -> dict[str, Correction]:
+    """The filled rows by image. Where two files answer for one image, the later one wins."""
+    corrections: dict[str, Correction] = {}
+    for file in [files] if isinstance(files, str | Path) else files:
+        table, own = read_table(file), dict[str, Correction]()
+        if "label" not in table.columns:
+            raise DataError(f"{file} has no column called 'label'. Keep the header of the review file.")
+        if "confidence" in table.columns and "suggested_label" not in table.columns:
+            raise DataError(f"{file} holds a model's predictions, not your answers. Leave it out of the corrections.")
+        find = cache(PathFinder(table.file).find)
+        for row in table.rows:
+            if label := _as_typed(row.cells["label"]):
+                written = _as_typed(row.cells["path"])
+                path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", written)  # a record, or one face of several, is FILE#N
+                found = [] if written.isdecimal() else find(path) or find(_with_raw_bytes(path))
+                image = os.path.abspath(found[0]) + written[len(path) :] if found else written
+                correction = Correction(label, f"{file}, line {row.line}")
+                if label_key((earlier := own.setdefault(image, correction)).label) != label_key(label):
+                    raise DataError(
+                        f"{correction.place} says '{label}', but {earlier.place} '{earlier.label}'. Keep one."
+                    )
+        corrections |= own
+    return corrections
+
+
+def apply_corrections(records: Sequence[Record], files: Files) -> Sequence[Record]:
+    """The records with corrected labels confirmed, and without the dropped ones."""
+    if not files:
+        return records
+    identity = _identities()
+    unused = {identity(image): correction for image, correction in read_corrections(files).items()}
+    classes = _Classes(record.label for record in records if record.label is not None)
+    total, corrected = len(unused), []
+    for record in records:
+        if (correction := unused.pop(identity(record.path), None)) is None:
+            corrected.append(record)
+        elif (label := classes.meant_by(correction)) is not None:
+            corrected.append(replace(record, label=label, confirmed=True))
+    _report_unused(list(unused.values()), total)
+    return corrected
+
+
+def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tuple[Samples, list[str]]:
+    """The same for any samples, known by what `audit` calls them. Classes keep their numbers, and new ones follow."""
+    if not files:
+        return samples, list(names)
+    identity, classes = _identities(), _Classes(names)
+    rows_of, corrections = _row_finder(samples, identity), read_corrections(files)
+    present = torch.zeros(len(samples.items), dtype=torch.bool).index_fill(0, samples.rows, True).numpy()
+    dropped, untouched, unused = -1, -2, []
+    answers = torch.full((len(samples.items),), untouched).numpy()
+    for image, correction in corrections.items():
+        if rows := [row for row in rows_of(identity(image)) if present[row]]:
+            label = classes.meant_by(correction)
+            answers[rows] = dropped if label is None else classes.numbers[label]
+        else:
+            unused.append(correction)
+    _report_unused(unused, len(corrections))
+    answer = torch.from_numpy(answers)[samples.rows]
+    corrected = samples.relabeled(torch.where(answer >= 0, answer, samples.labels))
+    corrected.extras["confirmed"] = answer >= 0
+    logger.info("The corrections label %d samples and drop %d.", (answer >= 0).sum(), (answer == dropped).sum())
+    return corrected.subset(answer != dropped), list(classes.numbers)
+
+
+def _identities() -> Callable[[str | Path], str]:
+    """Gives the one spelling of a path, whichever linked folders lead to it."""
+    real_folder = cache(os.path.realpath)
+
+    def identity(path: str | Path) -> str:
+        folder, name = os.path.split(path)
+        return str(path) if str(path).isdecimal() else os.path.join(real_folder(folder), name)
+
+    return identity
+
+
+def _row_finder(samples: Samples, identity: Callable[[str], str]) -> Callable[[str], list[int]]:
+    if isinstance(names := samples.names, RecordNames):  # too many to list
+        return names.rows_of
+    rows: dict[str, list[int]] = {}
+    for position, row in enumerate(samples.rows.tolist()):
+        rows.setdefault(identity(samples.name(position)), []).append(row)
+    return lambda name: rows.get(name, [])
+
+
+def _report_unused(unused: Sequence[Correction], total: int) -> None:
+    if unused:
+        problem = f"these corrections name no training image: {first_few(each.place for each in unused)}."
+        if len(unused) == total and not all(GATHERED in each.place for each in unused):
+            raise DataError(f"{problem} If the images have moved, correct the paths.")
+        logger.warning("Not applied, as %s", problem)
+
+
+class _Classes:
+    """The class names with their numbers, which a new name joins."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.numbers: dict[str, int] = {}
+        self._spellings: dict[str, list[str]] = {}
+        for name in names:
+            self._add(name)
+
+    def meant_by(self, correction: Correction) -> str | None:
+        """The class that an answer means; None to drop the image."""
+        label, place = correction.label, correction.place
+        alike = sorted(self._spellings.get(label_key(label), []))
+        if label_key(label) == DROP:
+            if alike:
+                raise DataError(
+                    f"{place}: '{label}' may mean the class '{alike[0]}' or to drop the image. Rename the class."
+                )
+            return None
+        if label in self.numbers or len(alike) == 1:
+            return label if label in self.numbers else alike[0]
+        if confusable := alike or sorted(name for name in self.numbers if _same_number(name, label)):
+            raise DataError(
+                f"{place}: '{label}' is not a class, but '{confusable[0]}' is. Write it exactly so; in a spreadsheet, "
+                "format the column as text."
+            )
+        similar = nearest(label, self.numbers, cutoff=0.8)
+        logger.warning("%s: '%s' is a new class.%s", place, label, f" Or did you mean '{similar}'?" if similar else "")
+        self._add(label)
+        return label
+
+    def _add(self, name: str) -> None:
+        if name not in self.numbers:
+            self.numbers[name] = len(self.numbers)
+            self._spellings.setdefault(label_key(name), []).append(name)
+
+
+def _same_number(one: str, other: str) -> bool:
+    try:
+        return float(one) == float(other)
+    except ValueError:
+        return False
+
+
+def _with_raw_bytes(path: str) -> str:
+    """Undoes the way that a file name which is not valid UTF-8 is spelt out in a review file."""
+    return re.sub(r"\\u(dc[0-9a-f]{2})", lambda match: chr(int(match[1], 16)), path)
+
+
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    text = unicodedata.normalize("NFC", cell.strip())
+    return text[1:] if text.startswith("'") and text.lstrip("'").startswith(tuple("=+-@")) else text

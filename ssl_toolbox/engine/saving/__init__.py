@@ -1,0 +1,1 @@
+"""Checkpoints and the run folder: saving a run, and putting it back."""

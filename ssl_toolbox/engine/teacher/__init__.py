@@ -1,0 +1,1 @@
+"""The frozen teacher of distillation: a network, or a cache of its outputs."""

@@ -1,0 +1,58 @@
+"""A probe on a pretrained backbone, which is frozen, or partly or fully fine-tuned."""
+
+from typing import Any, Literal, Self
+
+from torch import Tensor
+
+from ssl_toolbox.core.bounds import NonNegativeInt, PositiveInt
+from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.registry import MODELS
+from ssl_toolbox.models.backbones.probe import Probe
+from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+
+
+@MODELS.register_module(name="pretrained")
+class EncodedProbe(Probe):
+    """A pretrained backbone from timm, Hugging Face or a folder, under a `probe`.
+
+    It takes images, or the backbone's features where `data.cache_features` has computed them already.
+
+    Args:
+        image_size: the side of its square inputs; by default the backbone's own.
+        finetune: how many of the backbone's last blocks to train, or "all".
+    """
+
+    def __init__(
+        self,
+        backbone: str = DEFAULT_BACKBONE,
+        image_size: PositiveInt | None = None,
+        finetune: NonNegativeInt | Literal["all"] = 0,
+        fetch_weights: bool = True,
+        architecture: dict[str, Any] | None = None,
+        input_shape: Any = None,  # of images or of features; the probe reads features either way
+        **common: Any,
+    ) -> None:
+        encoder = rebuild_encoder(architecture) if architecture else load_encoder(backbone, image_size, fetch_weights)
+        super().__init__(input_shape=(encoder.num_features,), **common)
+        if finetune != "all" and finetune > len(encoder.blocks):
+            raise ConfigError(
+                f"is {finetune}, but the backbone has {len(encoder.blocks)} blocks. Use 'all'.", "finetune"
+            )
+        self.encoder = encoder.requires_grad_(False)
+        for part in [encoder] if finetune == "all" else encoder.blocks[len(encoder.blocks) - finetune :]:
+            part.requires_grad_(True)
+        self.finetune = finetune
+
+    def embed(self, inputs: Tensor) -> Any:
+        return super().embed(self.encoder(inputs) if inputs.ndim == 4 else inputs)
+
+    def train(self, mode: bool = True) -> Self:
+        """The backbone keeps its pretrained batch statistics, which a few small batches would only spoil."""
+        super().train(mode)
+        self.encoder.eval()
+        return self
+
+    def rebuild_context(self) -> dict[str, Any]:
+        return {"architecture": self.encoder.architecture}

@@ -1,0 +1,19 @@
+"""Heads turn features into logits. Each is called as `head(features, labels=None)`; `weight` has a row per class."""
+
+from ssl_toolbox.models.heads.adaptive import AdaCos, AdaptiveMargin, LearnedMargin
+from ssl_toolbox.models.heads.basic import ArcFace, CosFace, Linear, NormSoftmax
+from ssl_toolbox.models.heads.margins import HardNegativeArcFace, SineMargin, SubCenterArcFace, SVSoftmax
+
+__all__ = [
+    "AdaCos",
+    "AdaptiveMargin",
+    "ArcFace",
+    "CosFace",
+    "HardNegativeArcFace",
+    "LearnedMargin",
+    "Linear",
+    "NormSoftmax",
+    "SVSoftmax",
+    "SineMargin",
+    "SubCenterArcFace",
+]

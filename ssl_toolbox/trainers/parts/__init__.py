@@ -1,0 +1,1 @@
+"""What algorithms share or take from a config: the contract, thresholds, selection, peers and terms."""

@@ -1,0 +1,172 @@
+"""A checkpoint as one ONNX file that a program without this package can use. `docs/deploying.md` defines it."""
+
+import importlib.util
+import inspect
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ssl_toolbox.core.config import ConfigSource
+from ssl_toolbox.core.errors import CheckpointError, ConfigError, on_one_line
+from ssl_toolbox.core.extras import install_advice
+from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.pipeline import Pipeline
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.models import Network
+from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.workflows.checkpoints import opened
+from ssl_toolbox.workflows.deploying.graph_inputs import ImageInputs, TensorInputs
+
+logger = logging.getLogger(__name__)
+
+_PACKAGES = ("onnx", "onnxruntime", "onnxscript")
+_INPUT, _OUTPUTS = "input", ("probabilities", "logits", "features")
+_TRACED_BATCH, _CHECKED_BATCHES = 2, (1, 3)
+_TOLERANCE = 1e-3  # of an output's largest value
+
+
+def export(checkpoint: str | Path, out: str | Path | None = None, *, cfg: ConfigSource | None = None) -> Path:
+    """Writes the ONNX file, once onnxruntime has reproduced the model's answers with it, and returns its path.
+
+    Args:
+        checkpoint: a checkpoint or a run folder.
+        out: by default model.onnx in a run folder, or else the checkpoint's name with .onnx.
+        cfg: the run's config, needed only for a run with plugins.
+    """
+    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
+        raise ConfigError(f"export needs {', '.join(missing)}. {install_advice('onnx')}")
+    target = _target(Path(checkpoint).expanduser(), out)
+    with transcript(), opened(checkpoint, cfg) as (stored, config):
+        network = stored_network(stored, config)
+        shape = stored["model_context"]["input_shape"]
+        described = stored["preprocessing"]
+        inputs = ImageInputs(described, shape) if described["mode"] else TensorInputs(described, shape, network)
+        with atomic_write(target) as file:
+            metadata = {"classes": stored["classes"], "preprocessing": inputs.description}
+            model = _convert(_Graph(network, inputs.in_graph), inputs.examples(_TRACED_BATCH)[0], metadata)
+            error = _check(model, network, inputs)
+            file.write(model)
+        if own := [step["config"]["type"] for step in inputs.description["steps"] if step["op"] == "transform"]:
+            logger.warning("A program that uses the file must reproduce these transforms: %s.", ", ".join(own))
+        logger.info("Wrote %s (%.1f MB). onnxruntime agrees with it to %.0e.", target, len(model) / 1e6, error)
+    return target
+
+
+class _Graph(nn.Module):
+    """What the file computes. With `scaling`, it takes 8-bit images laid out as decoders give them."""
+
+    def __init__(self, network: Network, scaling: Pipeline | None = None) -> None:
+        super().__init__()
+        self.network, self.scaling, self.generator = network, scaling, torch.Generator()
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if self.scaling:
+            inputs = self.scaling.finish(inputs.permute(0, 3, 1, 2), self.generator)
+        output = self.network(inputs)
+        return output.logits.softmax(1), output.logits, output.features
+
+
+def _target(checkpoint: Path, out: str | Path | None) -> Path:
+    if out is None and checkpoint.is_dir():
+        return checkpoint / "model.onnx"
+    if out is None:
+        return checkpoint.with_name(f"{Path(checkpoint.name.removesuffix('.tar')).stem}.onnx")
+    if Path(out).suffix.lower() != ".onnx":
+        raise ConfigError(f"got {out}, but it should be a file whose name ends in .onnx.", "--out")
+    return Path(out).expanduser()
+
+
+def _convert(graph: _Graph, example: Tensor, metadata: Mapping[str, Any]) -> bytes:
+    with _quiet_exporter(), _symbolic_len(graph.network), _as_refusal("torch cannot export the model"), torch.no_grad():
+        program: Any = torch.onnx.export(
+            graph,
+            (example,),
+            input_names=[_INPUT],
+            output_names=_OUTPUTS,
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    model = program.model_proto
+    for node in model.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with the paths of this computer
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    with _as_refusal("the model does not fit into one ONNX file, whose limit is 2 GB"):
+        return model.SerializeToString()
+
+
+def _check(model: bytes, network: Network, inputs: ImageInputs | TensorInputs) -> float:
+    """The largest relative difference from the network behind the whole pipeline, at batch sizes not traced."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    with _as_refusal("onnxruntime cannot load the exported model"):
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    errors = []
+    for count in _CHECKED_BATCHES:
+        given, finished = inputs.examples(count)
+        with _as_refusal(f"the exported model fails on a batch of {count}"):
+            answers = session.run(_OUTPUTS, {_INPUT: given.numpy()})
+        for name, answer, expected in zip(_OUTPUTS, answers, _Graph(network)(finished), strict=True):
+            difference = abs(answer - expected.detach().numpy()).max() if answer.shape == expected.shape else np.inf
+            errors.append(float(difference) / max(1.0, expected.abs().max().item()))
+            if not errors[-1] <= _TOLERANCE:
+                raise CheckpointError(
+                    f"the exported model's {name} differ from the checkpoint's by {difference:.2g} on a batch of "
+                    f"{count}, so nothing was written. Check that the model and the evaluation pipeline are not random."
+                )
+    return max(errors)
+
+
+@contextmanager
+def _symbolic_len(network: Network) -> Iterator[None]:
+    """Python's `len` must return an int, so a model that calls it on a batch would be exported for one batch size.
+
+    As `torch.fx.wrap` does, this shadows it for a while in the files that define the model.
+    """
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+    kinds = {kind for part in network.modules() for kind in type(part).__mro__ if issubclass(kind, nn.Module)}
+    with ExitStack() as patches:
+        for file in set(map(inspect.getmodule, kinds)):
+            if file and not file.__name__.startswith("torch."):
+                patches.enter_context(mock.patch.object(file, "len", length, create=True))
+        yield
+
+
+@contextmanager
+def _as_refusal(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the exporter, protobuf and onnxruntime each have errors of their own
+        detail = on_one_line(error.__cause__ or error)
+        raise CheckpointError(
+            f"{problem}: {detail}. Nothing was written. Set SSL_TOOLBOX_DEBUG=1 for the whole error."
+        ) from error
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hides its notes on its own internals. The check against onnxruntime says whether it worked."""
+    levels = {each: each.level for each in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    try:
+        for each in levels:
+            each.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for each, level in levels.items():
+            each.setLevel(level)

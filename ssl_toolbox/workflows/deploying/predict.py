@@ -1,0 +1,93 @@
+"""Labelling image files with a checkpoint."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from ssl_toolbox.core.config import ConfigSource
+from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.workflows.deploying.image_files import ImageBatches, Images, checked_target, find_images
+from ssl_toolbox.workflows.deploying.trained_model import load_image_model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A row for each image, keyed as the CSV's columns are, and the reason for each file that was skipped."""
+
+    rows: list[dict[str, Any]]
+    unreadable: dict[str, str]
+
+
+class RowStream(Protocol):
+    """The rows under `header`, in the order of the images, with one batch in memory at a time."""
+
+    header: list[str]
+    batches: ImageBatches
+
+    def __iter__(self) -> Iterator[list[Any]]: ...
+
+
+def predict(
+    checkpoint: str | Path,
+    images: Images,
+    out: str | Path | None = None,
+    *,
+    cfg: ConfigSource | None = None,
+    top: int = 1,
+    device: str = "auto",
+) -> Predictions:
+    """The likeliest class of each image. An unreadable image is skipped with a warning.
+
+    Args:
+        checkpoint: a checkpoint or a run folder.
+        images: image files, folders, which are searched to any depth, and lists of paths.
+        out: a CSV file for the rows.
+        cfg: the run's config, needed only for a run with plugins.
+        top: how many classes to give. Those after the first are label_2, confidence_2 and so on.
+    """
+    target = None if out is None else checked_target(out, images, ["path", "label", "confidence"])
+    with transcript():
+        return collect(PredictionStream(checkpoint, images, cfg, top, device), target)
+
+
+def collect(stream: RowStream, target: Path | None) -> Predictions:
+    """All of a stream's rows, which also go to the CSV file `target`."""
+    rows, to_write = itertools.tee(stream)
+    if target:  # opened before the first image, so that a folder that cannot be written costs no time
+        write_csv(target, stream.header, to_write)
+    result = Predictions([dict(zip(stream.header, row, strict=True)) for row in rows], stream.batches.unreadable)
+    if target:
+        logger.info("Wrote %s predictions to %s.", f"{len(result.rows):,}", target)
+    return result
+
+
+class PredictionStream:
+    """A `RowStream` of each image's likeliest classes."""
+
+    def __init__(
+        self, checkpoint: str | Path, images: Images, cfg: ConfigSource | None, top: int, device: str = "auto"
+    ) -> None:
+        paths, self.top = find_images(images), top
+        self.predictor = load_image_model(checkpoint, cfg, device)
+        if not 1 <= top <= (classes := len(self.predictor.classes)):
+            raise ConfigError(f"got {top}, but it should be from 1 to the number of classes, {classes}.", "--top")
+        ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+        self.header = ["path", *(column + rank for rank in ranks for column in ("label", "confidence"))]
+        self.batches = ImageBatches(paths, self.predictor.preprocessing, "Predicting")
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        for paths, inputs in self.batches:
+            with torch.no_grad():
+                top = self.predictor.network(inputs.to(self.predictor.device)).logits.softmax(1).topk(self.top)
+            for path, numbers, chances in zip(paths, top.indices.tolist(), top.values.tolist(), strict=True):
+                labels = [self.predictor.classes[number] for number in numbers]
+                yield [path, *itertools.chain(*zip(labels, chances, strict=True))]

@@ -1,0 +1,1 @@
+"""Face banks, and packing faces for training."""
