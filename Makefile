@@ -13,7 +13,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-cuda: $(INSTALLED)
-	$(BIN)/pytest --cuda tests/test_cuda.py
+	$(BIN)/pytest --cuda tests/engine/test_cuda.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

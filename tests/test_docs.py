@@ -4,15 +4,14 @@ import runpy
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
 from ssl_toolbox import TRAINERS, train
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.config_files import find_config
 
-ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 SHORT = ["--other-args", "train total_steps 8|train eval_step 8|log tensorboard False"]
 CUT_SHORT = {"train": SHORT, "compare": SHORT, "find-lr": ["--steps", "40"]}

@@ -1,9 +1,9 @@
 """Every shipped config builds and takes a step, on small data in its real format."""
 
-import formats
 import pytest
 import torch
-from harness import tiny
+from support import formats
+from support.harness import tiny
 
 from ssl_toolbox import load_config, train
 from ssl_toolbox.core.config_files import shipped_configs

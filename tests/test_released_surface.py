@@ -1,7 +1,7 @@
 """A program written against a release keeps working."""
 
 import pytest
-import surface
+from support import surface
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import timm
 import torch
-from harness import Payload, tiny
+from support.harness import Payload, tiny
+from support.paths import FIXTURES
 
 import ssl_toolbox
 from ssl_toolbox import CheckpointError, ConfigError, DataError, UserError, train
@@ -26,7 +27,6 @@ from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.unpickling import ArrayUnpickler
 from ssl_toolbox.engine.teacher.cache import read_cache
 
-FIXTURES = Path(__file__).parent / "fixtures"
 CHECKPOINT, IMAGE = FIXTURES / "checkpoint_v1", FIXTURES / "images/val/dark/0.png"
 CODE = "import os; os.mkdir('ran')"
 OBJECTS = np.array([Payload()])
