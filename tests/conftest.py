@@ -7,7 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and so do their r
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cuda", action="store_true", help="leave the GPUs visible, for test_cuda.py")
+    parser.addoption("--cuda", action="store_true", help="leave the GPUs visible, for engine/test_cuda.py")
 
 
 def pytest_configure(config):
