@@ -1,4 +1,4 @@
-"""The file that holds a teacher's outputs. `docs/distillation.md` describes it."""
+"""The file that holds a teacher's outputs. `docs/formats.md` describes it."""
 
 import json
 from dataclasses import dataclass
