@@ -13,6 +13,8 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.divergence import softened_kl
 from ssl_toolbox.models.network import Network
+from ssl_toolbox.trainers.parts.backlog import Backlog
+from ssl_toolbox.trainers.parts.candidates import CandidateRule, choose_candidates
 from ssl_toolbox.trainers.parts.contract import Step
 from ssl_toolbox.trainers.parts.peers import TwoNetworks
 from ssl_toolbox.trainers.parts.small_loss import KeepRate, smallest
@@ -37,7 +39,7 @@ class CoTeaching(TwoNetworks):
         noise_rate: BelowOne | Literal["auto"] = "auto",
         schedule: Literal["plateau", "growing"] = "plateau",
         ramp_steps: PositiveInt | None = None,
-        candidates: Literal["all", "disagree", "disagree_or_wrong"] = "all",
+        candidates: CandidateRule = "all",
         plain_steps: NonNegativeInt = 0,
         accumulate: Literal["gradients", "replay"] | None = None,
         mutual_weight: NonNegative = 0.0,
@@ -55,7 +57,7 @@ class CoTeaching(TwoNetworks):
         self.keep_rate = KeepRate(noise_rate, schedule, ramp_steps)
         self.candidates, self.plain_steps = candidates, plain_steps
         self.accumulate, self.mutual_weight = accumulate, mutual_weight
-        self._waiting: list[tuple[Batch, Batch]] = []  # empty after each update, so there is nothing to checkpoint
+        self._backlog = Backlog()
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         if self.accumulate == "replay":
@@ -64,9 +66,7 @@ class CoTeaching(TwoNetworks):
         loss1, loss2 = (self.add_terms(self.reduce(scores, step), scores, step) for scores in (first, second))
         logged = {"filled": first.keep.float().mean()} if self.accumulate else {}
         if self.mutual_weight:
-            logits1, logits2 = first.output.logits, second.output.logits
-            share = candidates / candidates.sum().clamp(min=1)
-            kl1, kl2 = (softened_kl(logits1, logits2) * share).sum(), (softened_kl(logits2, logits1) * share).sum()
+            kl1, kl2 = _divergences(first.output.logits, second.output.logits, candidates)
             loss1, loss2 = loss1 + self.mutual_weight * kl1, loss2 + self.mutual_weight * kl2
             logged |= {"kl1": kl1, "kl2": kl2}
         return {"loss": loss1 + loss2, "loss1": loss1, "loss2": loss2, **logged}
@@ -75,13 +75,8 @@ class CoTeaching(TwoNetworks):
         """Each network's scores, keeping what the other one selected, and the candidates they chose among."""
         outputs = self.forward_both(model, batch)
         first, second = (self.score(output, batch) for output in outputs)
-        guess1, guess2 = (output.logits.argmax(1) for output in outputs)
-        candidates = guess1 != guess2
-        if self.candidates == "disagree_or_wrong":
-            candidates |= guess1 != batch.labels
-        available = self.keep_rate.available(batch, step)
-        whole_batch = ~(candidates & available).any() | (self.candidates == "all" or step.index < self.plain_steps)
-        candidates = (candidates | whole_batch) & available
+        rule = "all" if step.index < self.plain_steps else self.candidates
+        candidates = choose_candidates(rule, outputs, batch.labels, self.keep_rate.available(batch, step))
         keep_rate = self.keep_rate(outputs, batch, step)
         # By plain cross-entropy: a class weight in the criterion would make that class look wrong.
         plain = [F.cross_entropy(output.logits, batch.labels, reduction="none") for output in outputs]
@@ -90,19 +85,22 @@ class CoTeaching(TwoNetworks):
         return replace(first, keep=by_second), replace(second, keep=by_first), candidates
 
     def replay(self, batch: Batch, model: Network, step: Step) -> dict[str, Tensor]:
+        """Selects without gradients, and learns once each network has a whole batch of selected samples."""
         with torch.no_grad():
             first, second, _ = self.exchange(batch, model, step)
         step.feedback(self.score(model.answer(first.output.features.detach(), batch.labels), batch, first.keep))
-        self._waiting.append((batch[first.keep], batch[second.keep]))
-        waiting = batch.labels.new_tensor(sum(len(for_first) for for_first, _ in self._waiting))
-        if step.gather(waiting).min() < len(batch):
-            loss = (first.losses * first.keep + second.losses * second.keep).sum() / first.keep.sum().clamp(min=1)
+        self._backlog.add(batch[first.keep], batch[second.keep])
+        if not self._backlog.has_on_every_rank(len(batch), step):
+            kept_losses = first.losses * first.keep + second.losses * second.keep
+            loss = kept_losses.sum() / first.keep.sum().clamp(min=1)
             return {"loss": loss, "filled": loss.new_zeros(())}
-        batch1, batch2 = (Batch.concatenate(parts)[: len(batch)] for parts in zip(*self._waiting, strict=True))
-        self._waiting.clear()
-        if self.share_trunk:
-            outputs = self.forward_both(model, batch1)[0], self.forward_both(model, batch2)[1]
-        else:
-            outputs = model(batch1.views[0], batch1.labels), self.peer(batch2.views[0], batch2.labels)
-        loss1, loss2 = self.supervised_loss(outputs[0], batch1, step), self.supervised_loss(outputs[1], batch2, step)
+        batch1, batch2 = self._backlog.take(len(batch))
+        output1, output2 = self.forward_each(model, batch1, batch2)
+        loss1, loss2 = self.supervised_loss(output1, batch1, step), self.supervised_loss(output2, batch2, step)
         return {"loss": loss1 + loss2, "loss1": loss1, "loss2": loss2, "filled": loss1.new_ones(())}
+
+
+def _divergences(logits1: Tensor, logits2: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+    """Each network's mean KL(peer ‖ own) over the candidates."""
+    share = candidates / candidates.sum().clamp(min=1)
+    return (softened_kl(logits1, logits2) * share).sum(), (softened_kl(logits2, logits1) * share).sum()

@@ -19,7 +19,7 @@ from ssl_toolbox.trainers.parts.thresholds import FixedThreshold
 class UDA(WeakToStrong):
     """A sharpened prediction on a weak view is the soft target for a strong view (Xie et al., 2020, arXiv 1904.12848).
 
-    In `WeakToStrong`'s loss, the weight is [max q ≥ threshold] and the target is q^(1/T), normalised.
+    In `WeakToStrong`'s loss, the mask is [max q ≥ threshold] and the target is q^(1/T), normalised.
 
     Args:
         threshold: the confidence that a prediction needs, before sharpening.

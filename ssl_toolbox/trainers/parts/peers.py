@@ -35,6 +35,12 @@ class TwoNetworks(Trainer):
         maps = {name: _with_half_the_gradient(values) for name, values in shared.maps.items()}
         return model.answer(features, batch.labels, maps), self.peer.answer(features, batch.labels, maps)
 
+    def forward_each(self, model: Network, for_model: Batch, for_peer: Batch) -> tuple[Output, Output]:
+        """Each network on a batch of its own."""
+        if self.share_trunk:
+            return self.forward_both(model, for_model)[0], self.forward_both(model, for_peer)[1]
+        return model(for_model.views[0], for_model.labels), self.peer(for_peer.views[0], for_peer.labels)
+
 
 def _with_half_the_gradient(features: Tensor) -> Tensor:
     return (features + features.detach()) / 2
