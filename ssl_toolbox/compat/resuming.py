@@ -21,8 +21,9 @@ from ssl_toolbox.core.config_files import plain
 from ssl_toolbox.core.errors import CheckpointError, RunFolderError, on_one_line
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.engine.learner import Learner
+from ssl_toolbox.engine.saving.record import Record
 from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.engine.saving.snapshot import Record, take_snapshot
+from ssl_toolbox.engine.saving.snapshot import take_snapshot
 from ssl_toolbox.optim import seek
 
 logger = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from ssl_toolbox.engine.precision import Precision
 from ssl_toolbox.engine.reporting.dynamics import Dynamics
 from ssl_toolbox.engine.reporting.monitor import Monitor
 from ssl_toolbox.engine.swa import Swa
-from ssl_toolbox.optim import build_optimizer, build_scheduler
+from ssl_toolbox.optim import build_optimizer, build_scheduler, seek
 from ssl_toolbox.trainers import Step
 
 MAX_PASSES_PER_BATCH = 10_000
@@ -86,6 +86,16 @@ class Learner:
         self.step += 1
         if self.swa:
             self.swa.after_update(self.step)
+
+    def save(self) -> dict[str, Any]:
+        """How far the run has come. The learner's members save themselves."""
+        epoch = self.step // self.settings.eval_interval
+        return {"step": self.step, "epoch": epoch, "scheduler": self.scheduler.state_dict()}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """The schedule follows from the step, so that a resumed run can be given a longer one."""
+        self.step = checkpoint["step"]
+        seek(self.scheduler, self.step)
 
     def _accumulate(self) -> None:
         """Adds up gradients until they come from `train.accumulate` whole batches."""

@@ -15,8 +15,9 @@ from ssl_toolbox.core.errors import ConfigError, Interrupted
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.reporting.journal import Journal, format_figures
 from ssl_toolbox.engine.reporting.monitor import diverged
+from ssl_toolbox.engine.saving.record import Record
 from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.engine.saving.snapshot import Record, take_snapshot
+from ssl_toolbox.engine.saving.snapshot import take_snapshot
 from ssl_toolbox.engine.stopping import StopRequest
 from ssl_toolbox.models.stored import choose_network
 

@@ -29,6 +29,14 @@ class Precision:
         # The cast cache would hand weights cast in a gradient-free pass to the next pass, which then learns nothing.
         return torch.autocast(self.device_type, DTYPES[self.name] if reduced else None, reduced, cache_enabled=False)
 
+    def save(self) -> dict[str, Any]:
+        return {"scaler": self.scaler.state_dict()}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """A run may change its precision, and only fp16 has a scale."""
+        if checkpoint["scaler"] and self.scaler.is_enabled():
+            self.scaler.load_state_dict(checkpoint["scaler"])
+
 
 def fastest_precision(device: torch.device) -> str:
     """A reduced type only where the hardware has instructions for it; elsewhere it is emulated, and slower."""

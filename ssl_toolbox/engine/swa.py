@@ -54,8 +54,11 @@ class Swa(Average):
         networks = self.module.state_dict() if self.count else None
         return {"count": self.count, "reported": self.is_reported, "networks": networks}
 
-    def load_state_dict(self, state: dict[str, Any] | None, step: int) -> None:
-        """`state` is None in a checkpoint of a run without SWA."""
+    def save(self) -> dict[str, Any]:
+        return {"swa": self.state_dict()}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        state, step = checkpoint.get("swa"), checkpoint["step"]  # a run without SWA has stored None
         if state and state["count"]:
             self.count = state["count"]
             self.module.load_state_dict(state["networks"])
