@@ -17,7 +17,7 @@ from ssl_toolbox.core.config_files import find_config
 from ssl_toolbox.core.errors import ConfigError, Interrupted, RunFolderError, ToolboxError, UserError
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.engine.saving.run_folder import CONFIG, RunFolder
-from ssl_toolbox.engine.saving.snapshot import config_changes
+from ssl_toolbox.engine.saving.same_run import config_changes
 from ssl_toolbox.workflows.outputs import made_folder
 from ssl_toolbox.workflows.result_tables import Comparison, Row
 from ssl_toolbox.workflows.training import train

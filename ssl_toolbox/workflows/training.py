@@ -21,9 +21,10 @@ from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.loop import Loop, recent_mean
 from ssl_toolbox.engine.reporting.journal import format_figures
 from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.engine.saving.record import Record
 from ssl_toolbox.engine.saving.restarts import Attempt
 from ssl_toolbox.engine.saving.run_folder import RunFolder, new_run_path
-from ssl_toolbox.engine.saving.snapshot import Record, restore_snapshot
+from ssl_toolbox.engine.saving.snapshot import restore_snapshot
 from ssl_toolbox.models.stored import choose_network, stored_network
 
 logger = logging.getLogger(__name__)

@@ -7,10 +7,8 @@ from ssl_toolbox.core.config_files import plain
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.saving.record import Record
-from ssl_toolbox.engine.saving.same_run import check_same_run, config_changes, explaining_misfits
+from ssl_toolbox.engine.saving.same_run import check_same_run, explaining_misfits
 from ssl_toolbox.engine.saving.states import Averages, Entry, Streams, TrainerState, Weights
-
-__all__ = ["Record", "config_changes", "restore_snapshot", "take_snapshot"]
 
 SHAPED_BY_CONFIG = ("weights", "trainer", "averages", "optimizer", "streams")  # if one fails to load, it is another run
 
