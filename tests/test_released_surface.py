@@ -11,7 +11,7 @@ def facts():
 
 def test_all_that_was_released_is_still_there(facts):
     released = surface.released()
-    assert len(released) >= 4208, "the stored list may only grow"
+    assert len(released) >= 4222, "the stored list may only grow"
     assert sorted(fact for fact in released - facts if surface.REQUIRES not in fact) == []
 
 

@@ -30,7 +30,7 @@ PATHS = {
     "cli": ["main"],
     "core.registry": [kind.upper() for kind in REGISTRIES],
     "losses.contrastive": ["SoftSupConLoss"],
-    "models.heads": ["ArcFace", "CosFace", "Linear", "NormSoftmax"],
+    "models.heads": ["Angle", "ArcFace", "CosFace", "Linear", "NormSoftmax", "add_angle", "label_columns", "sine_of"],
 }
 
 

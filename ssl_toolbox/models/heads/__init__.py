@@ -1,12 +1,22 @@
 """Heads turn features into logits. Each is called as `head(features, labels=None)`; `weight` has a row per class."""
 
 from ssl_toolbox.models.heads.adaptive import AdaCos, AdaptiveMargin, LearnedMargin
-from ssl_toolbox.models.heads.basic import ArcFace, CosFace, Linear, NormSoftmax
+from ssl_toolbox.models.heads.basic import (
+    Angle,
+    ArcFace,
+    CosFace,
+    Linear,
+    NormSoftmax,
+    add_angle,
+    label_columns,
+    sine_of,
+)
 from ssl_toolbox.models.heads.margins import HardNegativeArcFace, SineMargin, SubCenterArcFace, SVSoftmax
 
 __all__ = [
     "AdaCos",
     "AdaptiveMargin",
+    "Angle",
     "ArcFace",
     "CosFace",
     "HardNegativeArcFace",
@@ -16,4 +26,7 @@ __all__ = [
     "SVSoftmax",
     "SineMargin",
     "SubCenterArcFace",
+    "add_angle",
+    "label_columns",
+    "sine_of",
 ]
