@@ -34,6 +34,7 @@ from ssl_toolbox.data.samplers import Sampler
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.transforms import BatchTransform
 from ssl_toolbox.evaluation import Evaluator
+from ssl_toolbox.labeling.classifier import FeatureClassifier
 from ssl_toolbox.models import Network, build_model
 from ssl_toolbox.models.heads import NormSoftmax
 from ssl_toolbox.optim import Schedule, build_optimizer, build_scheduler
@@ -112,6 +113,7 @@ __all__ = [
     "DivideMix",
     "Evaluator",
     "FaceBank",
+    "FeatureClassifier",
     "FitResult",
     "FixMatch",
     "FixMatchCCSSL",

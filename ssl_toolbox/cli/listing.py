@@ -13,7 +13,7 @@ FILLED_IN_BY_THE_RUN = {
     "datasets": {"seed"},
     "noises": {"labels", "classes", "generator"},
     "samplers": {"labels", "batch_size", "seed", "repeats"},
-    "models": {"num_classes", "in_channel", "input_shape", "fetch_weights", "architecture"},
+    "models": {"num_classes", "in_channel", "input_shape", "fetch_weights", "architecture", "whole_backbone"},
     "heads": {"in_features", "num_classes"},
     "losses": {"num_classes"},
     "trainers": {"num_classes", "pseudo_with_ema", "machinery"},

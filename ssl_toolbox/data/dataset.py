@@ -67,6 +67,9 @@ class DataSettings:
         return self.global_batch_size
 
 
+_COMMON_KEYS = {field.name for field in fields(DataSettings)} | {*DataSettings.aliases, *DataSettings.ignored_keys}
+
+
 @dataclass
 class Data:
     """A data set ready to train on.
@@ -96,6 +99,11 @@ class Data:
         """Loads `samples` without augmentation."""
         return Loader(samples, [("data.eval_pipeline", self.eval_pipeline)], split, device, self.settings.num_workers)
 
+    def with_settings(self, cfg: Mapping[str, Any]) -> "Data":
+        """The same samples, in the batches that a `data` section asks for."""
+        settings = _settings_of(cfg)
+        return replace(self, settings=settings, batch_size=settings.batch_over(1))
+
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in self.splits.items())
         labeled = self.splits["labeled"]
@@ -124,11 +132,9 @@ def build_dataset(
     Args:
         encoder: gives the frozen backbone whose features replace the images, if `cache_features` asks for that.
     """
-    common = {field.name for field in fields(DataSettings)} | {*DataSettings.aliases, *DataSettings.ignored_keys}
     if not isinstance(cfg, Mapping):
         raise ConfigError(f"got {cfg!r}, but it should be a dict with a 'type'.", "data")
-    settings = read_section(DataSettings, {key: cfg[key] for key in cfg if key in common}, "data")
-    own_keys = {key: cfg[key] for key in cfg if key not in common}
+    settings, own_keys = _settings_of(cfg), {key: cfg[key] for key in cfg if key not in _COMMON_KEYS}
     # Computing features finds the unreadable images anyway, and cached ones need no decoding.
     context: dict[str, Any] = {
         "seed": seed,
@@ -138,7 +144,7 @@ def build_dataset(
     }
     with keys_under("data"):
         batch_size = settings.batch_over(world_size)
-        source = DATASETS.build(own_keys, siblings=common, **context)
+        source = DATASETS.build(own_keys, siblings=_COMMON_KEYS, **context)
         _check_source(source, settings)
         # A source that takes the corrections applies them before it numbers its classes.
         if settings.corrections and "corrections" not in signature_of(DATASETS.lookup(cfg["type"])).parameters:
@@ -151,6 +157,10 @@ def build_dataset(
     backbone = encoder()
     data = _split(encoded(source, backbone), settings, batch_size, eval_step, seed)
     return replace(data, preprocessing={"pipeline": encoder_pipeline(backbone), "mode": "RGB", "size": None})
+
+
+def _settings_of(cfg: Mapping[str, Any]) -> DataSettings:
+    return read_section(DataSettings, {key: cfg[key] for key in cfg if key in _COMMON_KEYS}, "data")
 
 
 @keys_under("data")

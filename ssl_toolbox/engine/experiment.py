@@ -16,7 +16,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.core.seeds import derive_seed, seeded
 from ssl_toolbox.core.settings import Settings
-from ssl_toolbox.data.dataset import build_dataset
+from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.data.stream import Stream
 from ssl_toolbox.engine.class_means import init_head_from_means
@@ -49,20 +49,23 @@ class Experiment:
 
     Args:
         resuming: a checkpoint will supply the weights, so pretrained ones are not fetched.
+        data: what `cfg` describes, if the caller has built it already.
     """
 
-    def __init__(self, cfg: dict[str, Any], device: torch.device, resuming: bool = False) -> None:
+    def __init__(
+        self, cfg: dict[str, Any], device: torch.device, resuming: bool = False, data: Data | None = None
+    ) -> None:
         self.cfg, self.settings, self.seed = cfg, Settings.of(cfg), cfg["seed"]
         self.device, self.resuming = device, resuming
         self.machinery = Machinery(cfg, device)
         train = self.settings.train
         with seeded(derive_seed(self.seed, "build")):
-            self.data = build_dataset(
+            self.data = data or build_dataset(
                 cfg["data"],
                 self.seed,
                 world_size=collectives.world_size(),
                 eval_step=train.eval_interval,
-                encoder=lambda: encoder_of(build_model(cfg["model"], num_classes=2)).to(device),
+                encoder=lambda: encoder_of(build_model(cfg["model"], num_classes=2, whole_backbone=True)).to(device),
             )
             self.evaluation = Evaluation(self.data, self.settings.evaluation, device)
             self.trainer = build_trainer(
@@ -194,6 +197,7 @@ class Experiment:
             new_network=self._new_network,
             load_teacher=partial(load_teacher, student=self.model, classes=self.data.classes, loaders=loaders),
             pool_positions=self._pool_positions() if unlabeled else None,
+            seed=self.seed,
         )
 
     def _pool_positions(self) -> torch.Tensor | None:

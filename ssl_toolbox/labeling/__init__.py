@@ -1,1 +1,1 @@
-"""Mathematics on feature vectors: neighbours, duplicates, wrong labels and missing ones. It knows nothing of models."""
+"""Learning from feature vectors, in memory. `classifier.FeatureClassifier` is its front; it knows nothing of models."""

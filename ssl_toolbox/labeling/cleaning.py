@@ -5,23 +5,17 @@ it. Instead of counting above thresholds, a model of the noise is fitted to thos
 each label a probability of being wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from ssl_toolbox.labeling.folds import assign_folds, copy_weights, units_per_class
-from ssl_toolbox.labeling.geometry import Geometry
-from ssl_toolbox.labeling.neighbors import positions_by_value
+from ssl_toolbox.labeling.lookalikes import Confusion, find_confusions
 from ssl_toolbox.labeling.noise import NoiseModel
-from ssl_toolbox.labeling.ridge import Moments, balanced, class_scores
-from ssl_toolbox.labeling.space import CHUNK_ROWS
+from ssl_toolbox.labeling.ridge import Examples, Shortlist
+from ssl_toolbox.labeling.units import units_per_class
 
-_FOLDS = 10
-_PENALTIES = ((0.125, 0.5), (0.5, 2.0), (2.0, 8.0), (8.0, 32.0))
-_SHORTLIST = 10
 _FEWEST_UNITS = 3
-_EM_ROWS = 20_000
 _LOWEST_BAR = 0.15
 
 
@@ -32,19 +26,28 @@ class Verdicts:
     Attributes:
         classes: a shortlist for each sample, with the given label first.
         probabilities: of those classes, given both the features and the label.
+        noise: None if no label was judged.
+        informative: whether the features predict the labels better than chance, where there are enough to tell.
     """
 
     classes: Tensor
     probabilities: Tensor
+    noise: NoiseModel | None = None
+    confusions: list[Confusion] = field(default_factory=list)
+    informative: bool = True
 
     @classmethod
-    def trusting(cls, labels: Tensor) -> "Verdicts":
-        return cls(labels[:, None], torch.ones(len(labels), 1))
+    def trusting(cls, labels: Tensor, informative: bool = True) -> "Verdicts":
+        return cls(labels[:, None], torch.ones(len(labels), 1), informative=informative)
+
+    @property
+    def right(self) -> Tensor:
+        """The probability that the given label is right."""
+        return self.probabilities[:, 0]
 
     @property
     def wrong(self) -> Tensor:
-        """The probability that the given label is wrong."""
-        return (1 - self.probabilities[:, 0]).clamp(0, 1)
+        return (1 - self.right).clamp(0, 1)
 
     @property
     def flagged(self) -> Tensor:
@@ -63,60 +66,44 @@ class Verdicts:
         others = self.probabilities.index_fill(1, torch.tensor(0), -1)
         return self.classes.gather(1, others.argmax(1, keepdim=True))[:, 0]
 
-
-def judge_labels(
-    geometry: Geometry, rows: Tensor, labels: Tensor, confirmed: Tensor, num_classes: int, generator: torch.Generator
-) -> Verdicts:
-    """Verdicts on the `labels` of the samples at `rows`. `confirmed` ones are taken to be right."""
-    units, copies = geometry.units[rows], copy_weights(geometry.duplicate_of[rows])
-    # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
-    judged = (units_per_class(labels, units, num_classes) >= _FEWEST_UNITS)[labels]
-    if not (judged & ~confirmed).any():
-        return Verdicts.trusting(labels)
-    folds = assign_folds(labels, units, _FOLDS, generator)
-    classes, scores = _held_out_scores(
-        geometry, rows, labels, balanced(labels, copies, num_classes), folds, num_classes
-    )
-    sample = torch.randperm(len(rows), generator=generator)
-    sample = sample[judged[sample]][:_EM_ROWS]
-    if not _beats_chance(labels[sample], scores[sample, :-1].argmax(1) == 0):
-        return Verdicts.trusting(labels)
-    noise = NoiseModel(num_classes)
-    noise.fit(classes[sample], scores[sample], copies[sample])
-    probabilities = noise.posterior(classes, scores)
-    certain = confirmed | ~judged | _best_of_class(labels, probabilities[:, 0], num_classes)
-    probabilities[certain] = torch.eye(classes.shape[1])[0]
-    return Verdicts(classes, probabilities)
+    def chance_of(self, classes: Tensor) -> Tensor:
+        """The probability that each sample is of the class that `classes` names for it."""
+        return (self.probabilities * (self.classes == classes[:, None])).sum(1)
 
 
-def _held_out_scores(
-    geometry: Geometry, rows: Tensor, labels: Tensor, weights: Tensor, folds: Tensor, num_classes: int
-) -> tuple[Tensor, Tensor]:
-    """The given class and its strongest rivals, and their scores from a fit to the other folds.
+def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confirmed: Tensor, limit: int) -> Verdicts:
+    """Verdicts on the examples' labels. `confirmed` ones are taken to be right.
 
-    The scores have one more column, with the mean score of the classes that are not listed.
+    Args:
+        copies: the weight of each example as evidence.
+        limit: the noise model is fitted to the first so many examples.
     """
-    members = [part for part in positions_by_value(folds, _FOLDS) if len(part)]
-    moments = [Moments.of(geometry, rows[part], labels[part], weights[part], num_classes) for part in members]
-    total, width = sum(moments[1:], moments[0]), min(_SHORTLIST, num_classes)
-    classes, scores = labels.new_empty(len(rows), width), torch.empty(len(rows), width + 1)
-    penalties = min(_PENALTIES, key=lambda pair: sum(own.error((total - own).solve(*pair)) for own in moments))
-    for fold, own in zip(members, moments, strict=True):
-        coefficients = (total - own).solve(*penalties)
-        for part in fold.split(CHUNK_ROWS):
-            every = class_scores(geometry, rows[part], coefficients)
-            classes[part] = every.scatter(1, labels[part, None], torch.inf).topk(width).indices
-            listed = every.gather(1, classes[part])
-            rest = (every.sum(1) - listed.sum(1)) / max(1, num_classes - width)
-            scores[part] = torch.cat([listed, rest[:, None]], 1)
-    return classes, scores / scores.amax(1).mean().clamp_min(1e-3)
+    labels, count = examples.labels, examples.num_classes
+    # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
+    judged = (units_per_class(labels, examples.units, count) >= _FEWEST_UNITS)[labels]
+    if len(labels[judged].unique()) < 2:
+        return Verdicts.trusting(labels)
+    if not _beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
+        return Verdicts.trusting(labels, informative=False)
+    noise, probabilities = None, torch.eye(held_out.classes.shape[1])[0].repeat(len(labels), 1)
+    if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
+        noise = NoiseModel(held_out.at(open_to_doubt[:limit]), copies[open_to_doubt[:limit]], count)
+        probabilities[open_to_doubt] = noise.posterior(held_out.at(open_to_doubt))
+    confusions = find_confusions(held_out.at(judged), probabilities[judged], count)
+    for given, other, _, _, cause in confusions:
+        if cause == "alike":  # then looking like the other class is no evidence against a label
+            excused = probabilities * ((labels == given)[:, None] & (held_out.classes == other))
+            probabilities -= excused
+            probabilities[:, 0] += excused.sum(1)
+    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = torch.eye(probabilities.shape[1])[0]
+    return Verdicts(held_out.classes, probabilities, noise, confusions)
 
 
 def _beats_chance(labels: Tensor, hits: Tensor) -> bool:
     """Whether the mean recall is two standard errors above guessing. If not, every rare label would look wrong."""
     sizes = labels.bincount()
     recalls, sizes = (labels.bincount(hits.float()) / sizes)[sizes > 0], sizes[sizes > 0]
-    chance = 1 / max(2, len(sizes))
+    chance = 1 / len(sizes)
     return bool(recalls.mean() > chance + 2 * (chance * (1 - chance) / sizes).sum().sqrt() / len(sizes))
 
 

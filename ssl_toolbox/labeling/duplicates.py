@@ -3,19 +3,24 @@
 import torch
 from torch import Tensor
 
-from ssl_toolbox.labeling.neighbors import Neighbors
+from ssl_toolbox.core.seeds import generator_for
+from ssl_toolbox.labeling.neighbors import Neighbors, nearest
+from ssl_toolbox.labeling.space import Space, unit_rows
 
 SEARCHED = 24
 """How many neighbours it takes to see past a burst of copies."""
 _SHARE_OF_USUAL = 0.2
 _LARGEST_RADIUS = 0.08
-_EXACT_COPY = 1e-4
+_EXACT_COPY, _ROUNDING = 1e-4, 5e-7
+_BY_CHANCE = 1e-4
 
 
-def duplicate_radius(neighbors: Neighbors) -> float:
+def duplicate_radius(neighbors: Neighbors, dimensions: int) -> float:
     """The cosine distance below which two rows are copies: a share of the usual distance to a far neighbour."""
     usual = float((1 - neighbors.similarities[:, -1]).median())
-    return min(max(_SHARE_OF_USUAL * usual, _EXACT_COPY), _LARGEST_RADIUS)
+    radius = min(max(_SHARE_OF_USUAL * usual, _EXACT_COPY), _LARGEST_RADIUS)
+    # In very few dimensions, ordinary samples come that close by chance.
+    return max(radius * min(1.0, _BY_CHANCE ** (2 / dimensions) / _SHARE_OF_USUAL), _ROUNDING)
 
 
 def find_duplicates(points: Tensor, neighbors: Neighbors, radius: float) -> Tensor:
@@ -50,3 +55,17 @@ def components(count: int, one: Tensor, other: Tensor) -> Tensor:
         while not torch.equal(roots, above := roots[roots]):
             roots = above
     return roots
+
+
+def find_leaks(train: Tensor, test: Tensor) -> list[tuple[int, int]]:
+    """The position of each test sample that nearly duplicates a training sample, with the position of that one."""
+    if not len(train) or not len(test):
+        return []
+    generator = generator_for(0, "leaks")
+    order = torch.randperm(len(train), generator=generator)
+    space = Space.of(train[order[:6000]], 256)
+    points = unit_rows(space.project(train))
+    radius = duplicate_radius(nearest(points[order[:500]], points, SEARCHED, generator), train.shape[1])
+    found = nearest(unit_rows(space.project(test)), points, 1, generator)
+    leaking = (1 - found.similarities[:, 0] <= radius).nonzero()[:, 0]
+    return list(zip(leaking.tolist(), found.positions[leaking, 0].tolist(), strict=True))

@@ -1,76 +1,123 @@
-"""All that the features say before any label is read. It is computed once and serves every fold."""
+"""All that the features say before any label is read. It is computed once, and serves every round of answers."""
 
-import warnings
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.labeling.duplicates import SEARCHED, duplicate_radius, find_duplicates, join_groups
-from ssl_toolbox.labeling.neighbors import Neighbors, nearest
-from ssl_toolbox.labeling.space import Space
+from ssl_toolbox.core.seeds import generator_for
+from ssl_toolbox.labeling.duplicates import SEARCHED, duplicate_radius, find_duplicates
+from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS, Lens
+from ssl_toolbox.labeling.neighbors import nearest
+from ssl_toolbox.labeling.space import CHUNK_ROWS, Space, unit_rows
+
+Mix = tuple[float, ...]
+"""A weight for each depth, shallowest first. They sum to 1."""
 
 WIDTH = 256
-NEIGHBORS = 10
-HOPS = 16
-_SMOOTH_WIDTH = 128
+_MIXES = ((0, 0, 0, 1), (0, 0, 1, 2), (0, 1, 2, 2), (1, 1, 1, 1), (0, 1, 1, 0), (1, 1, 0, 0))
+_SAMPLE_ROWS_AN_AXIS = 24
+_NEAREST = 8
+_PLACE_WIDTH, _PLACE_DEPTHS = 96, 2
 
 
-@dataclass(frozen=True)
+class Places(NamedTuple):
+    """Samples in few dimensions, at nearly their true distances: the lengths count the dimensions left out too."""
+
+    coordinates: Tensor
+    squared_lengths: Tensor
+
+    @classmethod
+    def of(cls, coordinates: Tensor, remainders: Tensor) -> "Places":
+        return cls(coordinates, coordinates.norm(dim=1) ** 2 + remainders)
+
+
 class Geometry:
     """Each tensor has a row per sample.
 
+    Args:
+        widths: how many of the features' columns each depth has, shallowest first.
+        width: how many axes the linear models read.
+
     Attributes:
-        points: unit-length principal coordinates.
-        smooth: unit-length coordinates averaged over the neighbour graph, in which a cluster is nearly one point.
-        graph: one step of a random walk, as a sparse matrix.
+        order: the rows in a fixed random order. Whatever takes a sample takes its start, which new answers leave alone.
         duplicate_of: the first row of the sample's cluster of near-duplicates.
-        units: equal for rows that no split may separate: duplicates and groups.
+        nearest: the rows nearest to each, itself among them.
+        places, averaged_places: the deeper features, and their means over the nearest rows, which hold less noise.
     """
 
-    space: Space
-    points: Tensor
-    smooth: Tensor
-    graph: Tensor
-    duplicate_of: Tensor
-    units: Tensor
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         features: Tensor,
-        groups: Tensor | None,
-        generator: torch.Generator,
+        widths: Sequence[int] | None = None,
+        width: int = WIDTH,
         neighbors: int = NEIGHBORS,
         hops: int = HOPS,
-    ) -> Self:
-        space = Space.of(features, WIDTH, generator)
-        points = space.project(features)
-        found = nearest(points, points, max(SEARCHED, neighbors + 1), generator)
-        duplicate_of = find_duplicates(points, found, duplicate_radius(found))
-        smooth = points[:, :_SMOOTH_WIDTH].contiguous()
-        graph = _graph(found, duplicate_of, neighbors)
-        for _ in range(hops):
-            smooth = graph @ smooth
-        return cls(
-            space, points, F.normalize(smooth - smooth.mean(0)), graph, duplicate_of, join_groups(duplicate_of, groups)
+        seed: int = 0,
+    ) -> None:
+        generator, depths = generator_for(seed, "geometry"), features.split(list(widths or features.shape[1:]), 1)
+        self.order, sample_size = torch.randperm(len(features), generator=generator), _SAMPLE_ROWS_AN_AXIS * width
+        self.spaces = [Space.of(depth[self.order[:sample_size]], width) for depth in depths]
+        self._coordinates = [space.project(depth) for space, depth in zip(self.spaces, depths, strict=True)]
+
+        deepest = unit_rows(self._coordinates[-1][:, :WIDTH])
+        found = nearest(deepest, deepest, SEARCHED, generator)
+        self.duplicate_of = find_duplicates(deepest, found, duplicate_radius(found, depths[-1].shape[1]))
+        self.nearest = found.positions[:, :_NEAREST].clone()
+        del deepest, found
+
+        deeper = list(zip(self.spaces, depths, strict=True))[-_PLACE_DEPTHS:]
+        coordinates, remainders = zip(*(space.locate(depth, _PLACE_WIDTH) for space, depth in deeper), strict=True)
+        joined, remainder = torch.cat(coordinates, 1), torch.stack(remainders).sum(0)
+        self.places = Places.of(joined, remainder)
+        self.averaged_places = Places.of(
+            F.embedding_bag(self.nearest, joined), remainder[self.nearest].mean(1) / _NEAREST
         )
 
-    def both(self, rows: Tensor) -> Tensor:
-        """What the linear models read: a sample's own coordinates beside those of its surroundings."""
-        return torch.cat([self.points[rows], self.smooth[rows]], 1)
+        sample = self.order[self.duplicate_of[self.order] == self.order][:sample_size]
+        self.lenses = {mix: Lens.of(self._joined(mix, sample), width, neighbors, hops) for mix in _mixes(len(depths))}
+        self._latest: tuple[Mix, Tensor] | None = None
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def points(self, mix: Mix, rows: Tensor) -> Tensor:
+        """The coordinates of some samples along the axes of a mix's lens."""
+        return self._joined(mix, rows) @ self.lenses[mix].axes
+
+    def all_points(self, mix: Mix) -> Tensor:
+        """The same for all samples. It is kept, as the next round seldom chooses another mix."""
+        if (latest := self._latest) is None or latest[0] != mix:
+            points = torch.cat([self.points(mix, rows) for rows in torch.arange(len(self)).split(CHUNK_ROWS)])
+            latest = self._latest = mix, points
+        return latest[1]
+
+    def on_directions(self, mix: Mix, coefficients: Tensor) -> tuple[list[Tensor], Tensor]:
+        """A linear map of a mix's points, as one of each depth's directions: a matrix for each, and an offset."""
+        joined, matrices = self.lenses[mix].axes @ coefficients, []
+        for space, weight in zip(self.spaces, mix, strict=True):
+            own = len(space.stretch) if weight else 0
+            matrices.append(space.axes[:, :own] * (weight**0.5 * space.stretch[:own]) @ joined[:own])
+            joined = joined[own:]
+        offsets = [space.mean @ matrix for space, matrix in zip(self.spaces, matrices, strict=True)]
+        return matrices, -torch.stack(offsets).sum(0)
+
+    def _joined(self, mix: Mix, rows: Tensor) -> Tensor:
+        depths = zip(self.spaces, self._coordinates, mix, strict=True)
+        return torch.cat(
+            [each.index_select(0, rows) * (weight**0.5 * space.stretch) for space, each, weight in depths if weight], 1
+        )
 
 
-def _graph(found: Neighbors, duplicate_of: Tensor, neighbors: int) -> Tensor:
-    """One step of a random walk over the symmetric graph of nearest neighbours, as a sparse matrix."""
-    count = len(duplicate_of)
-    usable = (duplicate_of[found.positions] != duplicate_of[:, None]) & found.similarities.isfinite()
-    rows, ranks = (usable & (usable.cumsum(1) <= neighbors)).nonzero(as_tuple=True)
-    columns, everyone = found.positions[rows, ranks], torch.arange(count)
-    edges = torch.cat([rows * count + columns, columns * count + rows, everyone * count + everyone]).unique()
-    rows, columns = edges // count, edges % count
-    degrees = rows.bincount(minlength=count)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls the format beta
-        return torch.sparse_csr_tensor(F.pad(degrees.cumsum(0), (1, 0)), columns, 1 / degrees[rows], (count, count))
+def width_for(num_classes: int) -> int:
+    """Many classes need more axes to lie apart."""
+    return WIDTH * (1 if num_classes <= 64 else 2 if num_classes <= 256 else 4)
+
+
+def _mixes(depths: int) -> list[Mix]:
+    """The mixes to choose from, the deepest alone first. Each depth takes the weight of the quarter that it ends in."""
+    quarters = [(4 * number - 1) // depths for number in range(1, depths + 1)]
+    mixes = [(0,) * (depths - 1) + (1,), *(tuple(mix[quarter] for quarter in quarters) for mix in _MIXES)]
+    return list(dict.fromkeys(tuple(weight / sum(mix) for weight in mix) for mix in mixes if any(mix)))

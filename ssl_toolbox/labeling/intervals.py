@@ -17,12 +17,12 @@ def mean_recall(hits: Tensor, classes: Tensor, units: Tensor) -> tuple[float, fl
     value, variance, size = _mean_over_classes(hits.double(), classes, units)
     if variance > 1e-12:
         size = min(size, value * (1 - value) / variance)
-    low, high = map(float, _wilson(*torch.tensor([value, size], dtype=torch.float64)))
+    low, high = map(float, wilson(*torch.tensor([value, size], dtype=torch.float64)))
 
     classes, sizes = classes.unique(return_inverse=True, return_counts=True)[1:]
     recalls = classes.bincount(hits.double()) / sizes
     cells, cell_sizes = (units * len(sizes) + classes).unique(return_counts=True)
-    lows, highs = _wilson(recalls, sizes.square() / (cells % len(sizes)).bincount(cell_sizes.double().square()))
+    lows, highs = wilson(recalls, sizes.square() / (cells % len(sizes)).bincount(cell_sizes.double().square()))
     low = min(low, value - float((recalls - lows).norm()) / len(sizes))
     high = max(high, value + float((highs - recalls).norm()) / len(sizes))
     return value, max(0.0, low), min(1.0, high)
@@ -36,7 +36,7 @@ def paired_gain(hits: Tensor, other_hits: Tensor, classes: Tensor, units: Tensor
     return value, max(-1.0, value - half), min(1.0, value + half)
 
 
-def _wilson(share: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+def wilson(share: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
     center = share + _Z**2 / (2 * size)
     half = _Z * (share * (1 - share) / size + _Z**2 / (4 * size**2)).sqrt()
     return (center - half) / (1 + _Z**2 / size), (center + half) / (1 + _Z**2 / size)

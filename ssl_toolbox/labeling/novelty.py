@@ -1,48 +1,56 @@
-"""Which unlabelled samples are unlike every class."""
+"""Which samples are unlike every class."""
 
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.labeling.geometry import Geometry
+from ssl_toolbox.labeling.geometry import Geometry, Places
 from ssl_toolbox.labeling.neighbors import positions_by_value
-from ssl_toolbox.labeling.space import CHUNK_ROWS
 
 UNKNOWN = 0.5
 """The score above which a sample is unknown."""
-_REFERENCES = 2000
-_HOPS = 3
-_ALONE = 1.6  # how much farther a sample must be if its neighbours are not far too
+_REFERENCES, _CHUNK_ROWS = 300, 1024
+_SHARES = (0.4, 0.35, 0.25)  # of a sample's own distance, of its neighbours', and of that of their averages
+_CLASS_SHARE = 0.5
+_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 2.1, 0.02, 0.9
 
 
-def unknown_scores(geometry: Geometry, labels: Tensor, num_classes: int, generator: torch.Generator) -> Tensor:
-    """From 0 to 1: how far each sample is from the labelled ones, against how far those are from each other."""
-    rows = torch.randperm(len(labels), generator=generator)
-    rows = rows[labels[rows] != NO_LABEL]
+def unknown_scores(geometry: Geometry, rows: Tensor, labels: Tensor, units: Tensor, num_classes: int) -> Tensor:
+    """From 0 to 1: how far each sample is from the `labels` at `rows`, against how far those are from each other.
+
+    A typical labelled sample scores 0.02.
+    """
     quota = max(10, _REFERENCES // num_classes)
-    members = positions_by_value(labels[rows], num_classes)
-    references = torch.cat([rows[part[:quota]] for part in members])
-    distances, closest = _distances(geometry, labels, references)
-    usual = distances[rows]
-    # Few labels show little of their classes, so they need a wider margin. So does a scattered or rare class.
-    overall = usual.quantile(0.9) * max(0.95, 0.8 + 3 / len(rows) ** 0.5)
-    overall = overall.maximum(1.25 * usual.median())  # where distances hardly vary, the quantile is no margin at all
-    by_class = torch.stack([usual[part].mean() * (0.9 + 1.2 / max(1, len(part)) ** 0.5) for part in members])
-    own = around = distances / by_class.nan_to_num().maximum(overall).clamp_min(1e-3)[labels[closest]]
-    for _ in range(_HOPS):  # an unseen class is far as a whole, where a known one has a few strays
-        around = geometry.graph @ around
-    excess = around.maximum(own / _ALONE)
-    return excess / (1 + excess)
+    chosen = torch.cat([part[:quota] for part in positions_by_value(labels, num_classes)])
+
+    def remoteness(places: Places) -> Tensor:
+        distances, closest = _log_distances(places, rows[chosen], units)
+        # A scattered class reaches further than a tight one.
+        reach = (labels.bincount(distances[rows], num_classes) / labels.bincount(minlength=num_classes)).float()
+        return distances - _CLASS_SHARE * reach[labels[chosen][closest]]
+
+    def around(values: Tensor) -> Tensor:
+        return values[geometry.nearest].mean(1)[geometry.nearest].mean(1)
+
+    # An unseen class is far as a whole, where a known one has a few strays.
+    own = remoteness(geometry.places)
+    strangeness = torch.stack([own, around(own), around(remoteness(geometry.averaged_places))], 1) @ torch.tensor(
+        _SHARES
+    )
+    usual, high = strangeness[rows].quantile(torch.tensor([0.5, 0.85]))
+    margin = _DEVIATIONS * (high - usual) + _LEAST_MARGIN + _MARGIN_OF_FEW / len(rows) ** 0.5
+    return torch.sigmoid(4 * ((strangeness - usual) / margin - 1))
 
 
-def _distances(geometry: Geometry, labels: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
-    """The distance to the closest reference, and its row. A labelled sample may not use those of its own unit."""
-    keys, units = geometry.both(references) / 2, geometry.units[references]
-    barred = (labels != NO_LABEL) & torch.isin(geometry.units, units)
-    distances, closest = torch.empty(len(labels)), torch.empty_like(labels)
-    for part in torch.arange(len(labels)).split(CHUNK_ROWS // 4):
-        similarities, own = geometry.both(part) @ keys.T, barred[part]
-        similarities[own] = similarities[own].masked_fill(geometry.units[part[own], None] == units, -1)
-        best, positions = similarities.max(1)
-        distances[part], closest[part] = (1 - best).clamp_min(0), references[positions]
-    return distances, closest
+def _log_distances(places: Places, references: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the squared distance to the closest reference outside the sample's own unit, and which that is."""
+    keys, distances, closest = places.coordinates[references], [], []
+    related = torch.isin(units, units[references])
+    for start in range(0, len(units), _CHUNK_ROWS):
+        part = slice(start, start + _CHUNK_ROWS)
+        squared = torch.addmm(places.squared_lengths[references], places.coordinates[part], keys.T, alpha=-2)
+        barred = related[part].nonzero()[:, 0]
+        squared[barred] = squared[barred].masked_fill(units[part][barred, None] == units[references], 1e6)
+        best = squared.min(1)
+        distances.append((best.values + places.squared_lengths[part]).clamp(1e-4, 1e6).log())
+        closest.append(best.indices)
+    return torch.cat(distances), torch.cat(closest)

@@ -1,62 +1,166 @@
-"""Least-squares classification, whose sums over samples can be added and subtracted."""
+"""Least-squares classification, which gives every label's held-out scores without refitting."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.labeling.geometry import Geometry
-from ssl_toolbox.labeling.space import CHUNK_ROWS
+_CHUNK_ROWS = 1024  # which stay in the processor's cache
+_SHORTLIST = 10
+_BIAS_VARIANCE = 0.5
+_LARGEST_SCALE, _MOST_RESTORED = 100.0, 0.5
 
 
 @dataclass(frozen=True)
-class Moments:
-    """The weighted sums that ridge regression onto one-hot labels needs."""
+class Examples:
+    """Labelled samples. Those that share a number in `units` are held out together."""
 
-    gram: Tensor
-    class_sums: Tensor
-    own_width: int
+    points: Tensor
+    labels: Tensor
+    weights: Tensor
+    units: Tensor
+    num_classes: int
+
+    @cached_property
+    def sums(self) -> tuple[Tensor, Tensor]:
+        """The weighted products of the inputs with themselves and with the one-hot labels."""
+        width = self.points.shape[1] + 1
+        gram, class_sums = torch.zeros(width, width).double(), torch.zeros(self.num_classes, width)
+        for start in range(0, len(self.labels), _CHUNK_ROWS):
+            part = slice(start, start + _CHUNK_ROWS)
+            inputs = _with_bias(self.points[part])
+            weighted = inputs * self.weights[part, None]
+            gram += weighted.T @ inputs
+            class_sums.index_add_(0, self.labels[part], weighted)
+        return gram, class_sums.T
+
+    @cached_property
+    def by_unit(self) -> list[Tensor]:
+        """The positions, as matrices with a row for each unit of one size."""
+        numbers, sizes = self.units.unique(return_inverse=True, return_counts=True)[1:]
+        order = (sizes[numbers] * len(sizes) + numbers).argsort(stable=True)
+        kinds, counts = sizes.unique(return_counts=True)
+        parts = zip(order.split((kinds * counts).tolist()), kinds.tolist(), strict=True)
+        return [chunk for part, size in parts for chunk in part.view(-1, size).split(max(1, _CHUNK_ROWS // size))]
+
+
+class Shortlist(NamedTuple):
+    """For each sample, its given class and then the strongest others.
+
+    `scores` has one more column than `classes`, with the mean score of the classes that are not listed.
+    """
+
+    classes: Tensor
+    scores: Tensor
 
     @classmethod
-    def of(cls, geometry: Geometry, rows: Tensor, labels: Tensor, weights: Tensor, num_classes: int) -> Self:
-        width = _inputs(geometry, rows[:0]).shape[1]
-        gram, class_sums = torch.zeros(width, width).double(), torch.zeros(num_classes, width).double()
-        for part in torch.arange(len(rows)).split(CHUNK_ROWS):
-            inputs = _inputs(geometry, rows[part])
-            weighted = inputs * weights[part, None]
-            gram += weighted.T @ inputs
-            class_sums.index_add_(0, labels[part], weighted.double())
-        return cls(gram, class_sums, geometry.points.shape[1])
+    def of(cls, every: Tensor, labels: Tensor) -> Self:
+        count = every.shape[1]
+        classes = every.scatter(1, labels[:, None], torch.inf).topk(min(_SHORTLIST, count)).indices
+        listed = every.gather(1, classes)
+        rest = (every.sum(1) - listed.sum(1)) / max(1, count - _SHORTLIST)
+        return cls(classes, torch.cat([listed, rest[:, None]], 1))
 
-    def __add__(self, other: Self) -> "Moments":
-        return Moments(self.gram + other.gram, self.class_sums + other.class_sums, self.own_width)
+    @property
+    def labels(self) -> Tensor:
+        return self.classes[:, 0]
 
-    def __sub__(self, other: Self) -> "Moments":
-        return Moments(self.gram - other.gram, self.class_sums - other.class_sums, self.own_width)
+    @property
+    def predictions(self) -> Tensor:
+        # The given class stands first, and must not win a tie for that.
+        return self.classes.flip(1).gather(1, self.scores[:, :-1].flip(1).argmax(1, keepdim=True))[:, 0]
 
-    def solve(self, own_penalty: float, smooth_penalty: float) -> Tensor:
-        """The coefficients, with a column per class, under a penalty for each part of `Geometry.both`."""
-        penalties = torch.full((len(self.gram),), smooth_penalty)
-        penalties[: self.own_width] = own_penalty
-        return torch.linalg.solve(self.gram + penalties.diag(), self.class_sums.T).float()
-
-    def error(self, coefficients: Tensor) -> float:
-        """The squared error of `coefficients` on these samples, less a constant."""
-        coefficients = coefficients.double()
-        return float((coefficients * (self.gram @ coefficients - 2 * self.class_sums.T)).sum())
+    def at(self, positions: Tensor) -> "Shortlist":
+        return Shortlist(self.classes[positions], self.scores[positions])
 
 
-def class_scores(geometry: Geometry, rows: Tensor, coefficients: Tensor) -> Tensor:
-    return _inputs(geometry, rows) @ coefficients
+class Ridge:
+    """Regression onto one-hot labels, with a prior variance for each axis. A sample's scores sum to zero.
+
+    A strong penalty shrinks all scores alike, which changes no answer, so they are scaled back.
+
+    Attributes:
+        error: the weighted squared error of the held-out scores.
+    """
+
+    def __init__(self, examples: Examples, variances: Tensor) -> None:
+        self.examples = examples
+        gram, class_sums = examples.sums
+        precision = gram + (1 / F.pad(variances, (0, 1), value=_BIAS_VARIANCE)).diag()
+        root = torch.linalg.cholesky(precision + 1e-7 * gram.diagonal().diag())  # the sums were rounded
+        self._whitening = torch.linalg.solve_triangular(root.float(), torch.eye(len(root)), upper=False).T
+        # In whitened coordinates the penalised Gram matrix is the identity.
+        self._solution = _centered(self._whitening.T @ class_sums)
+
+        self._scores = torch.empty(len(examples.labels), examples.num_classes)
+        for positions, scores in self._held_out_scores():
+            self._scores[positions] = scores
+        self._own = self._scores.gather(1, examples.labels[:, None])[:, 0]
+        agreement, energy = (float(each @ examples.weights) for each in (self._own, self._scores.norm(dim=1) ** 2))
+        self._scale = min(max(agreement / (energy + 1e-12), 1.0), _LARGEST_SCALE)
+        of_targets = float(examples.weights.sum()) * (1 - 1 / examples.num_classes)
+        self.error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
+
+        coefficients = self._scale * self._whitening @ self._solution
+        self.weight, self.bias = coefficients[:-1], coefficients[-1]
+
+    def scores(self, points: Tensor) -> Tensor:
+        return torch.addmm(self.bias, points, self.weight)
+
+    @cached_property
+    def held_out(self) -> Shortlist:
+        """Each example's scores under the fit to all other units.
+
+        Holding a unit out leaves its class lighter than the others, which with a few labels a class would read as
+        many more errors than the model makes. So that class's score gets back what it owes to the missing weight.
+        """
+        examples, share = self.examples, 1 / self.examples.num_classes
+        labels, weights = examples.labels, examples.weights
+        cells = (examples.units * examples.num_classes + labels).unique(return_inverse=True)[1]
+        missing = cells.bincount(weights)[cells]
+        remaining = labels.bincount(weights)[labels] - missing
+        own = self._own + share
+        shrinkage = (1 - own @ weights / weights.sum()).clamp(0, 1)  # a score near 1 owes nothing to the weight
+        lost = own.clamp_min(0) * shrinkage * (missing / remaining.clamp_min(1e-6)).clamp_max(_MOST_RESTORED)
+        scores = self._scores.scatter_add_(1, labels[:, None], lost.float()[:, None]).mul_(self._scale)
+        del self._scores
+        return Shortlist.of(scores, labels)
+
+    def _held_out_scores(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Exact, by the Sherman-Morrison-Woodbury identity (as in Pahikkala et al., 2006)."""
+        for units in self.examples.by_unit:
+            points = self.examples.points.index_select(0, units.flatten())
+            inputs = torch.addmm(self._whitening[-1], points, self._whitening[:-1]).unflatten(0, units.shape)
+            targets, weights = self._targets(units), self.examples.weights[units, None]
+            residuals, (size, width) = targets - inputs @ self._solution, inputs.shape[1:]
+            if size == 1:
+                leverage = inputs.norm(dim=2, keepdim=True) ** 2 * weights
+                residuals /= (1 - leverage).clamp_min(1e-4)
+            elif size <= width:
+                residuals = torch.linalg.solve(torch.eye(size) - inputs @ (inputs * weights).mT, residuals)
+            else:
+                weighted = (inputs * weights).mT
+                residuals += inputs @ torch.linalg.solve(torch.eye(width) - weighted @ inputs, weighted @ residuals)
+            yield units.flatten(), (targets - residuals).flatten(0, 1)
+
+    def _targets(self, positions: Tensor) -> Tensor:
+        count = self.examples.num_classes
+        return F.one_hot(self.examples.labels[positions], count) - 1 / count
 
 
-def balanced(labels: Tensor, weights: Tensor, num_classes: int) -> Tensor:
-    """`weights` rescaled so that all classes weigh the same, with about the same total."""
-    masses = labels.bincount(weights, num_classes).float()
-    return weights * (masses.mean() / masses.clamp_min(1e-6))[labels]
+def balanced(labels: Tensor, weights: Tensor, balance: float = 1.0) -> Tensor:
+    """`weights` with the same total. With `balance` 1 all classes weigh the same, and with 0 nothing changes."""
+    scaled = weights * labels.bincount(weights).float().clamp_min(1e-6)[labels] ** -balance
+    return scaled * (weights.sum() / scaled.sum())
 
 
-def _inputs(geometry: Geometry, rows: Tensor) -> Tensor:
-    return F.pad(geometry.both(rows), (0, 1), value=1.0)
+def _with_bias(points: Tensor) -> Tensor:
+    return F.pad(points, (0, 1), value=1.0)
+
+
+def _centered(columns: Tensor) -> Tensor:
+    return columns - columns.mean(1, keepdim=True)

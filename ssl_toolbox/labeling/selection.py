@@ -1,41 +1,58 @@
-"""Which samples to label next."""
+"""Which samples to label next: uncertainty herding (Bae et al., 2025, arXiv 2412.20644)."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.labeling.geometry import Geometry
 from ssl_toolbox.labeling.neighbors import exact_nearest
 
-_CANDIDATES = 2000
-_REFERENCES = 10_000
+_CANDIDATES, _REFERENCES = 1500, 3000
+_FALLOFF = 4.0
+_RECHECKED = 48
 
 
 def choose_to_label(
-    geometry: Geometry, labeled: Tensor, unlabeled: Tensor, need: Tensor, count: int, generator: torch.Generator
+    geometry: Geometry, points: Tensor, scale: Tensor, labeled: Tensor, doubt: Tensor, count: int
 ) -> Tensor:
-    """Up to `count` of the rows `unlabeled`, most useful first, by greedy facility location (Wei et al., 2015).
+    """Up to `count` rows, most useful first.
 
-    Each choice brings a label nearest to the most `need`, so it is typical of a doubtful region that neither the
+    Each choice brings a label nearest to the most doubt, so it is typical of a doubtful region that neither the
     labels nor earlier choices cover. Copies of a labelled or chosen sample are passed over.
+
+    Args:
+        points, scale: the coordinates of all samples, and a factor for each axis.
+        doubt: for each sample; 0 for those that may not be chosen.
     """
-    clusters = geometry.duplicate_of[unlabeled]
-    firsts = torch.full_like(geometry.duplicate_of, len(geometry.duplicate_of))
-    firsts.scatter_reduce_(0, clusters, unlabeled, "amin")
-    fresh = (firsts[clusters] == unlabeled) & ~torch.isin(clusters, geometry.duplicate_of[labeled])
-    rows, need = unlabeled[fresh], need[fresh] + 1e-6
-    if len(rows) > _CANDIDATES:
+    rows = (doubt > 0).nonzero()[:, 0]
+    clusters = geometry.duplicate_of[rows]
+    firsts = torch.full_like(geometry.duplicate_of, len(geometry)).scatter_reduce_(0, clusters, rows, "amin")
+    rows = rows[(firsts[clusters] == rows) & ~torch.isin(clusters, geometry.duplicate_of[labeled])]
+    need = doubt[rows]
+    if len(rows) > (limit := max(_CANDIDATES, count)):
         # Drawn by need, so each stands for an equal share of it.
-        drawn = (need / torch.empty_like(need).exponential_(generator=generator)).topk(_CANDIDATES).indices
-        rows, need = rows[drawn], need[drawn].clamp_min(need.sum() / _CANDIDATES)
+        drawn = (need / -((geometry.order[rows] + 0.5) / len(geometry)).log()).topk(limit).indices
+        rows, need = rows[drawn], need[drawn].clamp_min(need.sum() / limit)
     if not len(rows):
         return rows
-    references = labeled[torch.randperm(len(labeled), generator=generator)[:_REFERENCES]]
-    points, smooth = geometry.both(rows), geometry.smooth[rows]
-    covered = exact_nearest(points, geometry.both(references), 1).similarities[:, 0]
-    similarities, chosen = points @ points.T, torch.zeros(0, dtype=torch.long)
-    for _ in range(min(count, len(rows))):
-        gains = (similarities - covered).clamp_min_(0) @ need
-        best = gains.index_fill_(0, chosen, -1).argmax()
-        covered, chosen = covered.maximum(similarities[best]), torch.cat([chosen, best[None]])
-        need = need * (1 - (smooth @ smooth[best]).clamp_min(0) / 2)  # a label also tells about its whole cluster
-    return rows[chosen]
+    candidates, covered = F.normalize(points[rows] * scale), torch.zeros(len(rows))
+    if len(labeled):
+        references = F.normalize(points[labeled[:_REFERENCES]] * scale)
+        covered = _likeness(exact_nearest(candidates, references, 1).similarities[:, 0])
+    return rows[_cover_greedily(_likeness(candidates @ candidates.T), covered, need, min(count, len(rows)))]
+
+
+def _cover_greedily(likeness: Tensor, covered: Tensor, need: Tensor, count: int) -> list[int]:
+    """Gains only fall, so only the best of the earlier ones need computing again (Minoux, 1978)."""
+    gains, chosen = (likeness - covered).clamp_min_(0) @ need, list[int]()
+    while len(chosen) < count:
+        best = gains.topk(min(_RECHECKED, len(gains) - len(chosen))).indices
+        gains[best] = fresh = (likeness[best] - covered).clamp_min_(0) @ need
+        if fresh.max() >= gains.max():
+            chosen.append(int(best[fresh.argmax()]))
+            covered, gains[chosen[-1]] = covered.maximum(likeness[chosen[-1]]), -1
+    return chosen
+
+
+def _likeness(cosines: Tensor) -> Tensor:
+    return cosines.sub_(1).mul_(_FALLOFF).exp_()

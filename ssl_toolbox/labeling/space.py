@@ -1,4 +1,4 @@
-"""Brings any backbone's features to one scale and to few dimensions."""
+"""Brings the features of one depth to one scale and to few dimensions, whatever backbone made them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,37 +7,80 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ssl_toolbox.core.directions import directions
+
 CHUNK_ROWS = 8192
-_SAMPLE_ROWS = 20_000
+_EQUALISED_AXES = 30
+_OUTLIER = 10  # times the usual distance
 
 
 @dataclass(frozen=True)
 class Space:
-    """The principal axes of unit-length features, strongest first. Their variances sum to at most 1.
+    """The principal axes of the features' `directions`, strongest first.
 
     Attributes:
-        spread: the root mean square distance of unit-length features from `center`.
+        radius: the usual distance of a sample from `center`.
+        mean: of the directions.
+        stretch: a factor for each axis, which keeps the few strongest from deciding every distance.
     """
 
     center: Tensor
-    spread: float
+    radius: float
+    height: float
+    mean: Tensor
     axes: Tensor
-    variances: Tensor
+    stretch: Tensor
 
     @classmethod
-    def of(cls, features: Tensor, width: int, generator: torch.Generator) -> Self:
-        rows = torch.randperm(len(features), generator=generator)[:_SAMPLE_ROWS]
-        sample = F.normalize(features[rows].float())
-        center = sample.mean(0)
-        sample -= center
-        spread = max(float(sample.square().sum(1).mean().sqrt()), 1e-6)
-        variances, axes = torch.linalg.eigh((sample.T @ sample).double() / (len(sample) * spread**2))
-        return cls(center, spread, axes.flip(1)[:, :width].float(), variances.flip(0)[:width].clamp_min(0).float())
-
-    def standardize(self, features: Tensor) -> Tensor:
-        """All dimensions, centred, with a mean squared length of 1."""
-        return F.normalize(features.float()).sub_(self.center).div_(self.spread)
+    def of(cls, sample: Tensor, width: int) -> Self:
+        center, radius, height = viewpoint(sample)
+        seen = directions(sample, center, height)
+        mean = seen.mean(0)
+        variances, axes = principal_axes(seen - mean, width)
+        floor = variances[min(_EQUALISED_AXES, len(variances) // 2, len(sample) // 2)] + 1e-4 * variances[0] + 1e-12
+        stretch = (variances + floor) ** -0.25
+        stretch /= (variances * stretch**2).sum().clamp_min(1e-6).sqrt()
+        return cls(center, radius, height, mean, axes, stretch)
 
     def project(self, features: Tensor) -> Tensor:
-        """Unit-length coordinates along the axes."""
-        return torch.cat([F.normalize(self.standardize(rows) @ self.axes) for rows in features.split(CHUNK_ROWS)])
+        """Coordinates along the axes, in half precision."""
+        chunks = (directions(rows, self.center, self.height) - self.mean for rows in features.split(CHUNK_ROWS))
+        return torch.cat([(rows @ self.axes).half() for rows in chunks])
+
+    def locate(self, features: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """Coordinates that keep distances, in radii, along the first `width` axes; and the squared length left over."""
+        axes = torch.linalg.qr(self.axes[:-1, :width]).Q
+        places, remainders = [], []
+        for rows in features.split(CHUNK_ROWS):
+            offsets = (rows.float() - self.center) / self.radius
+            places.append(offsets @ axes)
+            remainders.append((offsets.square().sum(1) - places[-1].square().sum(1)).clamp_min(0))
+        return torch.cat(places), torch.cat(remainders)
+
+
+def viewpoint(sample: Tensor) -> tuple[Tensor, float, float]:
+    """The features' centre, their usual distance from it, and the height from which to take their `directions`.
+
+    The height is that distance along one of their effective dimensions: with many, length hardly counts.
+    """
+    sample = sample.double()
+    distances = (sample - sample[:1000].median(0).values).norm(dim=1)
+    if (distances > 0).any():
+        sample = sample[distances <= _OUTLIER * distances[distances > 0].median()]
+    center = sample.mean(0)
+    offsets = sample[:1000] - center
+    if not (radius := float(offsets.square().sum(1).mean().sqrt())):
+        return center.float(), 1.0, 1.0
+    scaled = (offsets / radius).float()
+    dimensions = len(scaled) ** 2 / float((scaled @ scaled.T).square().sum())  # the participation ratio
+    return center.float(), radius, radius / dimensions**0.5
+
+
+def principal_axes(centered: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` largest variances, and their axes as columns."""
+    variances, axes = torch.linalg.eigh((centered.T @ centered).double() / len(centered))
+    return variances.flip(0)[:count].clamp_min(0).float(), axes.flip(1)[:, :count].float()
+
+
+def unit_rows(coordinates: Tensor) -> Tensor:
+    return F.normalize(coordinates.float())

@@ -2,22 +2,25 @@
 
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
 from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt, PositiveInt
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.labeling.cleaning import Verdicts, judge_labels
-from ssl_toolbox.labeling.geometry import HOPS, NEIGHBORS, Geometry
-from ssl_toolbox.labeling.novelty import UNKNOWN, unknown_scores
-from ssl_toolbox.labeling.targets import Targets, labeled_targets, pseudo_targets, unlabeled_share
+from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
+from ssl_toolbox.labeling.solution import Solution
+from ssl_toolbox.labeling.units import copy_weights
+from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
 from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
+
+if TYPE_CHECKING:
+    from ssl_toolbox.labeling.classifier import FeatureClassifier
 
 _LABELED, _UNLABELED = 0, 1  # the rows of `log_shares`
 
@@ -26,7 +29,8 @@ _LABELED, _UNLABELED = 0, 1  # the rows of `log_shares`
 class Propagation(Trainer):
     """Discounts wrong labels and spreads the rest over the neighbour graph of the features (after Iscen et al., 2019).
 
-    It is meant for features that are already good: those of a pretrained backbone, frozen or not.
+    A `FeatureClassifier` gives the weights of the labels and the guesses for the rest. It is meant for features that
+    are already good: those of a pretrained backbone, frozen or not.
 
     Args:
         clean: weigh each label by the probability that it is right, judged out of sample.
@@ -36,6 +40,10 @@ class Propagation(Trainer):
         hops: how often features are averaged over the graph.
         lambda_u: a factor on the unlabelled loss.
         balance: 1 aims at balanced accuracy by logit adjustment (Menon et al., 2021), and 0 at plain accuracy.
+        solve: start the model as that classifier itself. It needs `probe` with `widths`, or `pretrained` with `depths`.
+
+    Attributes:
+        solved: the first solution, if whoever builds the run has it already.
     """
 
     weights_x: Tensor
@@ -53,14 +61,19 @@ class Propagation(Trainer):
         hops: NonNegativeInt = HOPS,
         lambda_u: NonNegative = 1.0,
         balance: NonNegative = 1.0,
+        solve: bool = False,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.clean, self.neighbors, self.hops, self.lambda_u, self.balance = clean, neighbors, hops, lambda_u, balance
-        self.needs = Needs(unlabeled_views=int(propagate), unlabeled_optional=True)
+        self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True)
+        self.solve = solve
+        self.solved: Solution | None = None
         self.propagate, self.refresh_interval = propagate, interval or sys.maxsize
 
     def setup(self, model: Network, run: RunInfo) -> None:
+        if self.solve and not (isinstance(model, Probe) and model.widths):
+            raise ConfigError("needs the model 'probe' with widths, or 'pretrained' with depths.", "solve")
         self.run = run
         self.register_buffer("weights_x", torch.zeros(run.num_labeled))
         self.register_buffer("labels_u", torch.zeros(run.num_unlabeled, dtype=torch.long))
@@ -81,56 +94,62 @@ class Propagation(Trainer):
         loss_u = (losses * weights).mean()  # the weights average 1 over the pool, whose labelled rows weigh nothing
         return {"loss": loss_x + self.lambda_u * self.share_u * loss_u, "loss_x": loss_x, "loss_u": loss_u}
 
+    def classifier(self, seed: int, widths: list[int] | None = None) -> "FeatureClassifier":
+        from ssl_toolbox.labeling.classifier import FeatureClassifier  # scikit-learn is slow to import
+
+        graph = dict(neighbors=self.neighbors, hops=self.hops, unlabeled_weight=self.lambda_u * self.propagate)
+        return FeatureClassifier(widths, clean=self.clean, balance=self.balance, random_state=seed, **graph)  # type: ignore[arg-type]
+
     def refresh(self, model: Network, sweep: Sweep, step: Step) -> None:
-        run, generator = self.run, generator_for(step.generator.initial_seed(), "targets")
-        features, groups, rows = self._read_pool(model, sweep)
-        geometry = Geometry.of(features, groups, generator, self.neighbors, self.hops)
-        del features
-        verdicts = Verdicts.trusting(run.labels)
-        if self.clean:
-            confirmed = sweep(lambda batch: _extra(batch, "confirmed", 0)).bool().cpu()
-            verdicts = judge_labels(geometry, rows, run.labels, confirmed, run.num_classes, generator)
-        known = labeled_targets(geometry, rows, verdicts)
-        self.weights_x.copy_(known.weights)
-        self.log_shares[_LABELED] = known.class_shares(run.num_classes).log()
-        if self.propagate and run.num_unlabeled:
-            self._guess(geometry, known, generator)
-
-    def _read_pool(self, model: Network, sweep: Sweep) -> tuple[Tensor, Tensor, Tensor]:
-        """The features and groups of every training sample once, the pool first, and where the labelled ones are."""
-
-        def read(split: str) -> tuple[Tensor, Tensor]:
-            features = sweep(lambda batch: _compact(model(batch.views[0]).features), split)
-            return features.cpu(), sweep(lambda batch: _extra(batch, "group", -1), split).cpu()
-
-        run = self.run
-        if not (self.propagate and run.num_unlabeled):
-            return *read("labeled"), torch.arange(run.num_labeled)
-        if run.pool_positions is not None:
-            return *read("unlabeled"), run.pool_positions
-        features, groups = map(torch.cat, zip(read("unlabeled"), read("labeled"), strict=True))
-        return features, groups, run.num_unlabeled + torch.arange(run.num_labeled)
-
-    def _guess(self, geometry: Geometry, known: Targets, generator: torch.Generator) -> None:
-        classes = self.run.num_classes
-        labels = torch.full_like(geometry.units, NO_LABEL).index_copy(0, known.rows, self.run.labels)
-        familiar = unknown_scores(geometry, labels, classes, generator) <= UNKNOWN
-        rows = ((labels == NO_LABEL) & familiar).nonzero()[:, 0]
+        rows = self._labeled_rows()
+        solution, self.solved = self.solved or self._solution(model, sweep, rows), None
+        if self.solve and isinstance(model, Probe) and step.index == 0:
+            for network in filter(None, (model, step.ema)):
+                network.adopt(**vars(solution.model))  # type: ignore[operator]
+        weights = torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.label_weights)[rows]
+        self.weights_x.copy_(weights)
+        self.log_shares[_LABELED] = self._log_shares(self.run.labels, weights)
         self.weights_u.zero_()
-        if len(rows):
-            guessed = pseudo_targets(geometry, known, rows, classes)
-            weights = guessed.weights * len(self.weights_u) / guessed.weights.sum()
-            self.labels_u[rows], self.weights_u[rows] = guessed.labels.to(self.labels_u), weights.to(self.weights_u)
-            self.log_shares[_UNLABELED] = guessed.class_shares(classes).log()
-            self.share_u.fill_(unlabeled_share(known, guessed))
+        if self.propagate and len(guessed := solution.familiar.nonzero()[:, 0]):
+            labels, copies = solution.guesses[0][guessed, 0], copy_weights(solution.geometry.duplicate_of[guessed])
+            self.labels_u[guessed] = labels.to(self.labels_u)
+            self.weights_u[guessed] = (copies * len(self.weights_u) / copies.sum()).to(self.weights_u)
+            self.log_shares[_UNLABELED] = self._log_shares(labels, copies)
+            self.share_u.fill_(min(1.0, float(copies.sum() / weights.sum())))  # a guess never outweighs a label
+
+    def _labeled_rows(self) -> Tensor:
+        """Where the labelled samples are among all: in the pool, or else after it."""
+        run = self.run
+        return run.num_unlabeled + torch.arange(run.num_labeled) if run.pool_positions is None else run.pool_positions
+
+    def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution:
+        run, probe = self.run, model if self.solve and isinstance(model, Probe) else None
+        splits = ["unlabeled"] * bool(run.num_unlabeled) + ["labeled"] * (run.pool_positions is None)
+
+        def read(function: Any) -> Tensor:
+            return torch.cat([sweep(function, split).cpu() for split in splits])
+
+        if probe is None:
+            features = read(lambda batch: model(batch.views[0]).features.flatten(1))
+            classifier = self.classifier(run.seed)
+        else:
+            features = read(lambda batch: probe.vectors(batch.views[0]))
+            classifier = self.classifier(run.seed, probe.widths_of(features)).set_params(
+                usable_depths=len(probe.widths)
+            )
+        labels = torch.full((len(features),), NO_LABEL).index_copy(0, rows, run.labels)
+        groups, confirmed = (
+            read(lambda batch: _extra(batch, "group", -1)),
+            read(lambda batch: _extra(batch, "confirmed", 0)),
+        )
+        return classifier.fit(features, labels, groups, confirmed, range(run.num_classes)).solution_
+
+    def _log_shares(self, labels: Tensor, weights: Tensor) -> Tensor:
+        masses = labels.bincount(weights, self.run.num_classes).float() + 0.1
+        return (masses / masses.sum()).log()
 
     def _logit_adjusted(self, output: Output, split: int) -> Output:
         return replace(output, logits=output.logits + self.balance * self.log_shares[split])
-
-
-def _compact(features: Tensor) -> Tensor:
-    """Only directions matter, and those fit half precision."""
-    return torch.nn.functional.normalize(features.flatten(1)).half()
 
 
 def _extra(batch: Batch, name: str, default: int) -> Tensor:

@@ -16,11 +16,13 @@ from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.recordio.folder import holds_records
 from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.labeling.classifier import FeatureClassifier
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
-from ssl_toolbox.workflows.fitting.folder import ISSUES, has_answers, write_issues
+from ssl_toolbox.workflows.fitting.folder import ISSUES, has_answers
 from ssl_toolbox.workflows.fitting.inputs import data_section
 from ssl_toolbox.workflows.fitting.survey import label_issues, survey
+from ssl_toolbox.workflows.fitting.tables import write_issues
 from ssl_toolbox.workflows.outputs import check_replaceable, made_folder
 
 logger = logging.getLogger(__name__)
@@ -109,7 +111,7 @@ def _by_features(
         earlier = section.get("corrections") or []
         section["corrections"] = [*([earlier] if isinstance(earlier, str) else earlier), *corrections]
     found = survey(section, backbone, image_size, config["seed"], select_device(config["train"]["device"]))
-    return found.issues(found.analyse(config["seed"], cross_validate=False))
+    return found.issues(found.fit(FeatureClassifier(random_state=config["seed"])))
 
 
 def _by_dynamics(stored: dict[str, Any], config: dict[str, Any]) -> list[LabelIssue]:

@@ -2,10 +2,13 @@
 
 import logging
 import secrets
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from ssl_toolbox.compat.configs import read_as_semicls_does, require_seed, require_split_file
 from ssl_toolbox.compat.resuming import starting_point
@@ -58,10 +61,22 @@ def train(
         pretrained: a file whose matching weights initialise the model.
         overrides: clauses in the `--other-args` grammar.
     """
-    with transcript() as messages, ExitStack() as stack:
+    with transcript():
         config = read_as_semicls_does(load_config(cfg, overrides))
         config["seed"] = config["seed"] if seed is None else seed
         config["pretrained"] = config["pretrained"] if pretrained is None else str(pretrained)
+        return run_config(config, out, resume, Path(cfg).stem if isinstance(cfg, str | Path) else "run")
+
+
+def run_config(
+    config: dict[str, Any],
+    out: str | Path | None,
+    resume: bool | str | Path = False,
+    name: str = "run",
+    build: Callable[[dict[str, Any], torch.device, bool], Experiment] = Experiment,
+) -> Result:
+    """`train`, for a config that is loaded. `build` may hand the experiment what has been computed already."""
+    with transcript() as messages, ExitStack() as stack:
         if resume is True and out is None:
             raise ConfigError("needs --out, to know which run to continue, or the path of a checkpoint.", "--resume")
         device = select_device(config["train"]["device"])
@@ -73,7 +88,6 @@ def train(
             logger.info("The launcher has started this run again.")
             saved = collectives.on_first_rank((earlier / LATEST).exists)
             out, resume = earlier, saved or resume or True
-        name = Path(cfg).stem if isinstance(cfg, str | Path) else "run"
         path = Path(out).expanduser() if out else collectives.on_first_rank(lambda: new_run_path(name))
         folder = RunFolder(path, config["ckpt"]["keep"])
         stack.callback(folder.release)
@@ -88,7 +102,7 @@ def train(
             drawn = collectives.on_first_rank(lambda: secrets.randbelow(2**31))
             config["seed"] = checkpoint["config"]["seed"] if checkpoint else drawn
 
-        learner = Learner(Experiment(config, device, resuming=bool(checkpoint or foreign)))
+        learner = Learner(build(config, device, bool(checkpoint or foreign)))
         record = restore_snapshot(learner, checkpoint) if checkpoint else Record()
         record = foreign.take_over(learner, folder) if foreign else record
         del checkpoint, foreign

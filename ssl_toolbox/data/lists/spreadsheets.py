@@ -33,6 +33,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         shutil.copyfileobj(body, file)
 
 
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """What `write_csv` would write."""
+    text = "".join(csv_lines(header, rows))
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
 def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     """Floats get four places, None is empty, and text that a spreadsheet would run gets an apostrophe in front."""
     writer = csv.writer(_Echo())  # its line ending, CRLF, makes it quote either character inside a cell

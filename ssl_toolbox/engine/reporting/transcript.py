@@ -22,6 +22,16 @@ class Transcript(logging.Handler):
         self._file: BinaryIO | None = None
         self._backlog = bytearray()
         self._warned: set[str] = set()
+        self._printed_from = logging.INFO
+
+    @contextmanager
+    def warnings_only(self) -> Iterator[None]:
+        """Prints nothing else meanwhile. The file still gets everything."""
+        before, self._printed_from = self._printed_from, logging.WARNING
+        try:
+            yield
+        finally:
+            self._printed_from = before
 
     def emit(self, record: logging.LogRecord) -> None:
         if not launcher.is_first() or collectives.rank():
@@ -30,7 +40,7 @@ class Transcript(logging.Handler):
             return  # a workflow may read the same data more than once
         if record.levelno == logging.WARNING:
             self._warned.add(record.getMessage())
-        if logging.INFO <= record.levelno < logging.ERROR:  # an error is raised as well, and shown by its catcher
+        if self._printed_from <= record.levelno < logging.ERROR:  # an error is raised too, and shown by its catcher
             with suppress(OSError):  # Ctrl-C also ends a `tee`, and the run has yet to save
                 tqdm.write("warning: " * (record.levelno == logging.WARNING) + record.getMessage(), file=sys.stderr)
         self._backlog += (self.format(record) + "\n").encode(errors="backslashreplace")

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ssl_toolbox.core.errors import ConfigError, first_line
 from ssl_toolbox.core.transfer import bytes_of
+from ssl_toolbox.models.encoders.depths import Pooling, class_and_mean_patch, find_pooling, tap, tapping
 
 _CPU_BATCH_PIXELS = 100_000  # larger batches leave the processor's cache and page-fault on every layer
 _ACCELERATOR_BATCH_PIXELS = 3_200_000
@@ -30,6 +31,7 @@ class Encoder(nn.Module):
         native_size: the side that its publisher evaluates it at.
         mean, std: its normalisation, per channel, for pixels between 0 and 1.
         num_features: the length of a feature vector.
+        widths: that of each depth in it.
         blocks: its repeated blocks, in the order they run. A model with none gives its layers.
     """
 
@@ -41,7 +43,69 @@ class Encoder(nn.Module):
         self.native_size: int = architecture["native_size"]
         self.mean: tuple[float, ...] = tuple(architecture["mean"])
         self.std: tuple[float, ...] = tuple(architecture["std"])
-        self.num_features, self.blocks = self.eval()._trial_pass()
+        self.depths: list[int] = []
+        self._pooling: list[Pooling] = []
+        self._reads_output = True
+        width, self.blocks = self.eval()._trial_pass()
+        self.widths = [width]
+
+    @property
+    def num_features(self) -> int:
+        return sum(self.widths)
+
+    def output(self, images: Tensor) -> Tensor:
+        """The features at its end."""
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self._pooling:
+            return self.output(images)
+        with tapping(stop_after=None if self._reads_output else len(self._pooling)) as maps:
+            last = [self.output(images)]
+        earlier = [pool(values, self.model) for pool, values in zip(self._pooling, maps, strict=True)]
+        return torch.cat(earlier + last if self._reads_output else earlier, 1)
+
+    def usual_depths(self) -> list[int]:
+        """The ends of its four quarters, as far as their outputs can be pooled."""
+        count = len(self.blocks)
+        quarters = sorted({-(-count * quarter // 4) for quarter in (1, 2, 3)} - {count})
+        return [*(depth for depth, pooling in zip(quarters, self._pooling_at(quarters), strict=True) if pooling), count]
+
+    def read_depths(self, depths: Sequence[int]) -> None:
+        """From now on, gives the features after each of these blocks side by side. The last block means `output`."""
+        count = len(self.blocks)
+        if list(depths) != sorted(set(depths)) or depths[-1] != count:
+            raise ConfigError(
+                f"got {list(depths)}, but they should rise, and end at the last block, {count}.", "depths"
+            )
+        found = self._pooling_at(depths[:-1])
+        if None in found:
+            raise ConfigError(f"the output of block {depths[found.index(None)]} cannot be pooled. Remove it.", "depths")
+        self.depths, self._pooling = list(depths), [pooling for pooling in found if pooling]
+        self.widths = [pooling.width for pooling in self._pooling] + self.widths
+        for depth in depths[:-1]:
+            self.blocks[depth - 1].register_forward_hook(tap)
+
+    def keep_blocks(self, count: int) -> None:
+        """Stops after block `count`, one of its depths, and lets go of the later blocks' weights."""
+        if count == len(self.blocks):
+            return
+        kept = self.depths.index(count) + 1
+        self.depths, self._pooling, self.widths = self.depths[:kept], self._pooling[:kept], self.widths[:kept]
+        self._reads_output = False
+        needed = {module for block in self.blocks[:count] for module in block.modules()}
+        for module in {module for block in self.blocks[count:] for module in block.modules()} - needed:
+            for name, _ in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+                setattr(module, name, None)
+        self.blocks = self.blocks[:count]
+
+    def leading_tokens(self, count: int) -> int:
+        """How many of a block's `count` tokens stand before the patches; 0 unless its features read a class token."""
+        raise NotImplementedError
+
+    def _pooling_at(self, depths: Sequence[int]) -> list[Pooling | None]:
+        images = torch.zeros(2, 3, self.image_size, self.image_size, device=next(self.parameters()).device)
+        return find_pooling(self.model, self.blocks, depths, lambda: self.output(images), self.leading_tokens)
 
     def crop(self, image: Image.Image) -> Tensor:
         """The central square of an RGB image, resized to `image_size`, as uint8."""
@@ -67,7 +131,7 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of all that decides `embed_crops(crop(image))`: weights, architecture and preprocessing."""
         # Raise the number when a change to this file changes any backbone's features.
-        digest = hashlib.sha256(json.dumps([1, self.architecture], sort_keys=True).encode())
+        digest = hashlib.sha256(json.dumps([1, self.architecture, *self.depths], sort_keys=True).encode())
         for tensor in self.state_dict().values():
             digest.update(bytes_of(tensor))
         return digest.hexdigest()
@@ -98,16 +162,19 @@ class TransformersEncoder(Encoder):
         self._options = {"interpolate_pos_encoding": True} if resizes else {}
         super().__init__(model, architecture)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def output(self, images: Tensor) -> Tensor:
         output = self.model(pixel_values=images, return_dict=True, **self._options)
         hidden = output.last_hidden_state
         if has_class_token(self.model):
             patch_size = self.model.config.patch_size
             patches = (images.shape[2] // patch_size) * (images.shape[3] // patch_size)
-            return _class_and_mean_patch(hidden, first_patch=-patches)
+            return class_and_mean_patch(hidden, first_patch=-patches)
         if "pooler_output" in output:
             return output.pooler_output.flatten(1)
         return hidden.mean((2, 3) if hidden.ndim == 4 else 1)
+
+    def leading_tokens(self, count: int) -> int:
+        return count - (self.image_size // self.model.config.patch_size) ** 2 if has_class_token(self.model) else 0
 
 
 class TimmEncoder(Encoder):
@@ -116,10 +183,13 @@ class TimmEncoder(Encoder):
             _check_whole_patches(architecture["image_size"], torch.as_tensor(patch_size).flatten().tolist()[0])
         super().__init__(model, architecture)
 
-    def forward(self, images: Tensor) -> Tensor:
-        if getattr(self.model, "global_pool", None) == "token" and hasattr(self.model, "num_prefix_tokens"):
-            return _class_and_mean_patch(self.model.forward_features(images), self.model.num_prefix_tokens)
+    def output(self, images: Tensor) -> Tensor:
+        if leading := self.leading_tokens():
+            return class_and_mean_patch(self.model.forward_features(images), leading)
         return self.model(images)
+
+    def leading_tokens(self, count: int = 0) -> int:
+        return getattr(self.model, "num_prefix_tokens", 0) * (getattr(self.model, "global_pool", None) == "token")
 
 
 def encoder_of(network: nn.Module) -> Encoder:
@@ -132,10 +202,6 @@ def encoder_of(network: nn.Module) -> Encoder:
 
 def has_class_token(model: nn.Module) -> bool:
     return hasattr(getattr(model, "embeddings", None), "cls_token")
-
-
-def _class_and_mean_patch(tokens: Tensor, first_patch: int) -> Tensor:
-    return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], dim=1)
 
 
 def _check_whole_patches(image_size: int, patch_size: int) -> None:

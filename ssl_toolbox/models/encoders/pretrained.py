@@ -1,5 +1,6 @@
 """A probe on a pretrained backbone, which is frozen, or partly or fully fine-tuned."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from torch import Tensor
@@ -22,6 +23,8 @@ class EncodedProbe(Probe):
     Args:
         image_size: the side of its square inputs; by default the backbone's own.
         finetune: how many of the backbone's last blocks to train, or "all".
+        depths: the blocks whose features it reads, counting from 1; by default only the backbone's output.
+        blocks: leave out the blocks after this one, which must be among `depths`.
     """
 
     def __init__(
@@ -32,10 +35,21 @@ class EncodedProbe(Probe):
         fetch_weights: bool = True,
         architecture: dict[str, Any] | None = None,
         input_shape: Any = None,  # of images or of features; the probe reads features either way
+        depths: Sequence[PositiveInt] | None = None,
+        blocks: PositiveInt | None = None,
+        whole_backbone: bool = False,  # to fill the cache, which serves every value of `blocks`
         **common: Any,
     ) -> None:
         encoder = rebuild_encoder(architecture) if architecture else load_encoder(backbone, image_size, fetch_weights)
-        super().__init__(input_shape=(encoder.num_features,), **common)
+        if blocks is not None and blocks not in (depths or ()):
+            raise ConfigError(f"is {blocks}, but it should be one of model.depths.", "blocks")
+        if depths:
+            encoder.read_depths(depths)
+        all_widths = encoder.widths
+        if blocks and not whole_backbone:
+            encoder.keep_blocks(blocks)
+        super().__init__(input_shape=(encoder.num_features,), widths=encoder.widths if depths else None, **common)
+        self._all_widths = all_widths
         if finetune != "all" and finetune > len(encoder.blocks):
             raise ConfigError(
                 f"is {finetune}, but the backbone has {len(encoder.blocks)} blocks. Use 'all'.", "finetune"
@@ -45,8 +59,11 @@ class EncodedProbe(Probe):
             part.requires_grad_(True)
         self.finetune = finetune
 
-    def embed(self, inputs: Tensor) -> Any:
-        return super().embed(self.encoder(inputs) if inputs.ndim == 4 else inputs)
+    def vectors(self, inputs: Tensor) -> Tensor:
+        return self.encoder(inputs) if inputs.ndim == 4 else inputs
+
+    def widths_of(self, vectors: Tensor) -> list[int]:
+        return self._all_widths if vectors.shape[1] == sum(self._all_widths) else self.widths
 
     def train(self, mode: bool = True) -> Self:
         """The backbone keeps its pretrained batch statistics, which a few small batches would only spoil."""

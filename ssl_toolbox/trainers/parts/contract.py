@@ -77,6 +77,7 @@ class RunInfo:
     new_network: Callable[[], Network]
     load_teacher: Callable[[TeacherSource | None, str | Path | None], Teacher] = _no_teacher
     pool_positions: Tensor | None = None
+    seed: int = 0
 
     @property
     def num_labeled(self) -> int:

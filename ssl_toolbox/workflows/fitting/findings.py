@@ -1,57 +1,11 @@
 """What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from ssl_toolbox.labeling.estimate import Effect, Estimate, Interval
 
-
-class Interval(NamedTuple):
-    """An estimate with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Effect:
-    """What one ingredient did to held-out balanced accuracy, in points, against the same recipe without it.
-
-    Attributes:
-        verdict: "helped" and "hurt" mean that the interval excludes zero.
-        used: whether the final model has it. It is dropped when it clearly hurt.
-    """
-
-    gain: Interval
-    verdict: Literal["helped", "unclear", "hurt"]
-    used: bool
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Cross-validation of the whole recipe on the given labels.
-
-    Attributes:
-        held_out: how many labels were scored. A class with a single image, or a single group, has none.
-        accuracy, balanced_accuracy: of the chosen recipe, allowing for wrong held-out labels: the interval runs from
-            taking every given label as right to taking every flagged one as wrong.
-        agreement: how often the chosen recipe repeats the held-out given label.
-        baseline_accuracy, baseline_balanced_accuracy: the same for labelled-only training without cleaning.
-        unlabeled, cleaning: their effects; None where there was no unlabelled image or no flagged label.
-        confusion: counts of held-out given labels (rows) against predictions (columns).
-    """
-
-    folds: int
-    held_out: int
-    accuracy: Interval
-    balanced_accuracy: Interval
-    agreement: Interval
-    baseline_accuracy: Interval
-    baseline_balanced_accuracy: Interval
-    unlabeled: Effect | None
-    cleaning: Effect | None
-    confusion: Tensor
+__all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "Prediction", "Round"]
 
 
 class LabelIssue(NamedTuple):
@@ -72,6 +26,20 @@ class Prediction(NamedTuple):
     unknown_score: float
 
 
+class Round(NamedTuple):
+    """An earlier fit in the same folder.
+
+    Attributes:
+        accuracy: what it estimated then.
+        lead: how many points of balanced accuracy today's model is ahead of it, on today's labels.
+    """
+
+    number: int
+    labels: int
+    accuracy: float | None
+    lead: Interval | None
+
+
 @dataclass(frozen=True)
 class Findings:
     """A path is an image file, or a row number if `fit` was given features.
@@ -90,6 +58,9 @@ class Findings:
         unreadable: the reason for each file that was skipped.
         training_curve: the step and the mean training loss at each log line.
         test: the evaluator's figures on the test set, if there was one.
+        notices: sentences on whatever limits the figures, or needs a decision.
+        unresolved: some labels could not be checked, so `noise_rate` may be far too low.
+        rounds: the earlier ones, oldest first.
     """
 
     origin: str
@@ -106,3 +77,6 @@ class Findings:
     unreadable: dict[str, str] = field(default_factory=dict)
     training_curve: list[tuple[int, float]] = field(default_factory=list)
     test: dict[str, Any] | None = None
+    notices: list[str] = field(default_factory=list)
+    unresolved: bool = False
+    rounds: list[Round] = field(default_factory=list)

@@ -1,23 +1,25 @@
 """The folder that `fit` writes into. A second fit there loses neither the first one's results nor anyone's answers."""
 
-import itertools
 import logging
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from ssl_toolbox.core.checkpoint import METRICS
-from ssl_toolbox.core.errors import DataError, RunFolderError, TrainingError, UserError
-from ssl_toolbox.data.lists.corrections import DROP, GATHERED, read_corrections
-from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.core.errors import DataError, Interrupted, RunFolderError
+from ssl_toolbox.core.files import remedy_for
+from ssl_toolbox.data.lists.corrections import GATHERED, read_corrections
 from ssl_toolbox.engine.saving.run_folder import CONFIG, LOG, RunFolder
-from ssl_toolbox.workflows.fitting.findings import Findings, LabelIssue
+from ssl_toolbox.engine.stopping import StopRequest
 
 logger = logging.getLogger(__name__)
 
 RECIPE, REPORT, CORRECTIONS = "recipe.py", "report.html", GATHERED
-ISSUES, PREDICTIONS, TO_LABEL = "label_issues.csv", "predictions.csv", "to_label.csv"
+ISSUES, PREDICTIONS, TO_LABEL, GUESSES = "label_issues.csv", "predictions.csv", "to_label.csv", "guesses.npz"
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
 _RESULTS = (
@@ -26,6 +28,7 @@ _RESULTS = (
     ISSUES,
     PREDICTIONS,
     TO_LABEL,
+    GUESSES,
     METRICS,
     CONFIG,
     LOG,
@@ -33,6 +36,9 @@ _RESULTS = (
     "events.out.*",
     RECIPE,
 )
+_LOCK = ".lock"
+# A round is written under the first name. The second says that it is whole, and the third that it may move in.
+_UNFINISHED, _FINISHED, _MOVING_IN, _MOVED_OUT = ".unfinished", ".finished", ".moving-in", ".moved-out"
 
 
 def is_fit_folder(folder: Path) -> bool:
@@ -40,13 +46,28 @@ def is_fit_folder(folder: Path) -> bool:
     return recipe.is_file() and recipe.read_bytes().startswith(RECIPE_HEADER.strip().encode())
 
 
-def check_folder(out: Path) -> None:
-    """Refuses, before any long work, a folder that cannot be written, is in use, or holds someone else's files."""
-    if not is_fit_folder(out) and (taken := _results_in(out)):
-        raise RunFolderError(f"{out} holds {taken[0].name}, which fit would replace. Choose another --out.")
-    folder = RunFolder(out)
-    folder.claim()
-    folder.release()
+@contextmanager
+def held(out: Path) -> Iterator[None]:
+    """Keeps other fits and reviews out. Refuses a folder that cannot be written, or holds someone else's files."""
+    lock = filelock.FileLock(out / _LOCK, timeout=0, thread_local=False)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunFolderError(f"another run or review is writing into {out}. End it, or choose another --out.") from None
+    except OSError as error:
+        raise RunFolderError(f"cannot write into {out}: {error.strerror}. {remedy_for(error)}") from error
+    try:
+        _swap(out)  # which a kill may have cut short
+        if not is_fit_folder(out) and (taken := _results_in(out)):
+            raise RunFolderError(f"{out} holds {taken[0].name}, which fit would replace. Choose another --out.")
+        yield
+    finally:
+        lock.release()
+        if not is_fit_folder(out):
+            with suppress(OSError):
+                (out / _LOCK).unlink(missing_ok=True)
+                out.rmdir()
 
 
 def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[str, Any]) -> list[str]:
@@ -79,29 +100,52 @@ def has_answers(review: Path) -> bool:
 
 
 @contextmanager
-def making_room(out: Path, corrections: Sequence[str]) -> Iterator[list[str]]:
-    """Moves earlier results into a subfolder, and back if the new run is refused or breaks down.
+def next_round(out: Path, recipe: str, answers: bytes) -> Iterator[Path]:
+    """Yields a folder for a round's results. They replace those in `out` only once they are whole.
 
-    It yields the one file that now holds all the corrections, if there are any.
+    A fine-tuning that was stopped is still in that folder, if it had the same recipe and answers.
     """
-    answers, results = read_corrections(corrections), _results_in(out)
-    archive = next(path for n in itertools.count(1) if not (path := out / f"earlier-{n}").exists())
-    _move(results, archive)
-    out.mkdir(parents=True, exist_ok=True)
-    RunFolder(out).write_text(RECIPE, RECIPE_HEADER)
-    if answers:
-        write_csv(out / CORRECTIONS, ["path", "label"], ((image, each.label) for image, each in answers.items()))
+    stage, content = out / _UNFINISHED, {RECIPE: (RECIPE_HEADER + recipe).encode(), CORRECTIONS: answers}
+    if any(_bytes_of(stage / name) != wanted for name, wanted in content.items()):
+        shutil.rmtree(stage, ignore_errors=True)
     try:
-        yield [str(out.absolute() / CORRECTIONS)] if answers else []
-    except (UserError, TrainingError):
-        for path in _results_in(out):
-            path.unlink()
-        if results:
-            _move([archive / path.name for path in results], out)
-            archive.rmdir()
+        with RunFolder(stage) as staging:
+            for name in filter(content.get, content):
+                staging.write_text(name, content[name].decode())
+        yield stage
+    except Exception as error:
+        if not isinstance(error, Interrupted):
+            shutil.rmtree(stage, ignore_errors=True)
         raise
-    if results:
-        logger.info("The earlier results are now in %s.", archive)
+    with StopRequest():  # a signal now comes too late
+        stage.rename(out / _FINISHED)
+        _swap(out)
+
+
+def earlier_rounds(out: Path) -> list[Path]:
+    """The folders of the finished rounds, oldest first. The last is `out` itself."""
+    archives = [path for path in out.glob("earlier-*") if path.name.removeprefix("earlier-").isdecimal()]
+    return sorted(archives, key=lambda path: int(path.name.removeprefix("earlier-"))) + [out] * is_fit_folder(out)
+
+
+def _swap(out: Path) -> None:
+    """Puts a finished round in the place of the last one. It can be cut short anywhere, and called again."""
+    finished, moving_in, moved_out = out / _FINISHED, out / _MOVING_IN, out / _MOVED_OUT
+    if finished.exists():
+        try:
+            _move(_results_in(out), moved_out)
+        except RunFolderError:  # a file is open in another program
+            _move(list(moved_out.glob("*")), out)
+            finished.rename(out / _UNFINISHED)
+            raise
+        finished.rename(moving_in)
+    if moving_in.exists():
+        _move(list(moving_in.iterdir()), out)
+        if moved_out.exists():
+            numbers = [int(path.name.removeprefix("earlier-")) for path in earlier_rounds(out)[:-1]]
+            archive = moved_out.rename(out / f"earlier-{max(numbers, default=0) + 1}")
+            logger.info("The earlier results are now in %s.", archive)
+        moving_in.rmdir()
 
 
 def _move(paths: Sequence[Path], folder: Path) -> None:
@@ -113,16 +157,8 @@ def _move(paths: Sequence[Path], folder: Path) -> None:
         raise RunFolderError(f"cannot move {error.filename}: {error.strerror}. Close it, and rerun.") from error
 
 
-def write_issues(path: Path, issues: Sequence[LabelIssue], fill: str | None = None) -> None:
-    rows = ((*issue, {None: "", "relabel": issue.suggested_label, "drop": DROP}[fill]) for issue in issues)
-    write_csv(path, [*LabelIssue._fields, "label"], rows)
-
-
-def write_tables(out: Path, findings: Findings) -> None:
-    write_issues(out / ISSUES, findings.issues)
-    write_csv(out / PREDICTIONS, ["path", "label", "confidence", "unknown_score"], findings.predictions)
-    header = ["path", "suggested_label", "confidence", "unknown_score", "label"]
-    write_csv(out / TO_LABEL, header, ((*prediction, "") for prediction in findings.to_label))
+def _bytes_of(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
 
 
 def _results_in(out: Path) -> list[Path]:

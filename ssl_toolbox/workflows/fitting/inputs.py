@@ -1,6 +1,10 @@
 """From what a user hands to `fit` to the `data` section of a config."""
 
 import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +14,8 @@ from torch import Tensor
 
 from ssl_toolbox.core.errors import DataError, UserError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.lists.corrections import DROP
+from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.lists.spreadsheets import write_csv
 from ssl_toolbox.data.preprocessing import as_image
 
@@ -27,6 +33,33 @@ def data_section(data: Any, test: Any, unlabeled: Any, store: Path) -> dict[str,
     if not all(kinds.values()) or unlabeled is not None:
         raise UserError("give feature vectors for both data and test, and mark unlabelled rows by their label.")
     return {"type": "Features", **section}
+
+
+@contextmanager
+def review_files(corrections: Any, section: Mapping[str, Any], out: Path) -> Iterator[Sequence[str | Path]]:
+    """The given files, or one with a mapping's answers. A number is a position in data that came from Python."""
+    if not hasattr(corrections, "items"):
+        yield [corrections] if isinstance(corrections, str | Path) else corrections
+        return
+    listing, rows = Path(section.get("train", "")), list[tuple[Any, str]]()
+    saved = listing.suffix == ".csv" and listing.parent == (out / "inputs").absolute()
+    paths = [str(record.path) for record in read_list(listing)] if saved else []
+    for key, label in corrections.items():
+        if not (text := _label_text(label, None)):
+            raise DataError(f"the correction of {key!r} is {label!r}. Give a class, or '{DROP}'.")
+        if section["type"] == "Features":
+            rows.append((_label_text(key, None), text))
+        elif isinstance(key, str | Path):
+            rows.append(
+                (next((p for p in (Path(key).expanduser(), out / key) if p.exists()), Path(key)).absolute(), text)
+            )
+        elif isinstance(key, Integral) and 0 <= int(key) < len(paths):
+            rows.append((paths[key], text))
+        else:
+            raise DataError(f"the correction of {key!r} names no image. Give its path.")
+    with tempfile.TemporaryDirectory() as scratch:
+        write_csv(file := Path(scratch, "mapping.csv"), ["path", "label"], rows)
+        yield [file]
 
 
 def _on_disk(name: str, value: Any, store: Path) -> Path:

@@ -1,4 +1,4 @@
-"""From a survey, its analysis and the trained model to what `fit` reports."""
+"""From a survey, its solution and the saved model to what `fit` reports."""
 
 import logging
 from collections import defaultdict
@@ -8,72 +8,95 @@ from typing import Any
 import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.workflows.deploying.trained_model import load
+from ssl_toolbox.labeling.duplicates import find_leaks
+from ssl_toolbox.labeling.notices import is_unresolved, notices_of
+from ssl_toolbox.labeling.novelty import UNKNOWN
+from ssl_toolbox.labeling.solution import Solution
+from ssl_toolbox.workflows.deploying.trained_model import Predictor
 from ssl_toolbox.workflows.fitting import folder
-from ssl_toolbox.workflows.fitting.analysis import Analysis, find_leaks
 from ssl_toolbox.workflows.fitting.findings import Effect, Estimate, Findings, Prediction
 from ssl_toolbox.workflows.fitting.survey import Survey, features_of
 from ssl_toolbox.workflows.training import Result
 
 logger = logging.getLogger(__name__)
 
+TO_LABEL = 100
 
-def gather_findings(origin: str, found: Survey, analysis: Analysis, recipe: dict[str, Any], result: Result) -> Findings:
+
+def gather_findings(
+    origin: str, found: Survey, solution: Solution, recipe: dict[str, Any], result: Result, predictor: Predictor
+) -> Findings:
     samples, classes, test = found.samples, found.data.classes, found.data.splits.get("test")
-    predictions = _predictions(found, analysis, result.checkpoint, recipe)
-    clusters = defaultdict(list)
-    for position in (torch.bincount(analysis.duplicate_of)[analysis.duplicate_of] > 1).nonzero()[:, 0].tolist():
-        label = int(samples.labels[position])
-        copy = (samples.name(position), None if label == NO_LABEL else classes[label])
-        clusters[int(analysis.duplicate_of[position])].append(copy)
-    leaks = [] if test is None else find_leaks(features_of(samples), features_of(test))
+    predictions = _predictions(found, solution, predictor, recipe)
+    deepest = slice(-solution.geometry.spaces[-1].center.numel(), None)
+    leaks = [] if test is None else find_leaks(found.features[:, deepest], features_of(test)[:, deepest])
     return Findings(
         origin=origin,
-        recipe=_in_words(recipe),
+        recipe=_in_words(recipe, solution),
         classes=classes,
         class_counts=torch.bincount(found.data.splits["labeled"].labels, minlength=len(classes)).tolist(),
-        estimate=analysis.estimate,
-        noise_rate=float(analysis.noise_rate),
-        issues=found.issues(analysis),
+        estimate=solution.estimate,
+        noise_rate=float(solution.verdicts.wrong.mean()),
+        issues=found.issues(solution),
         predictions=list(predictions.values()),
-        to_label=[predictions[position] for position in analysis.to_label.tolist()],
-        duplicates=list(clusters.values()),
+        to_label=[predictions[position] for position in solution.to_label(TO_LABEL).tolist()],
+        duplicates=_duplicates(found, solution.geometry.duplicate_of),
         leaks=[(test.name(copy), samples.name(original)) for copy, original in leaks if test],
         unreadable=found.data.unreadable,
         training_curve=[(int(step), loss) for step, loss in result.metrics["losses"]],
         test=result.metrics if test else None,
+        notices=notices_of(solution.verdicts, classes),
+        unresolved=is_unresolved(solution.verdicts),
     )
 
 
-def _predictions(found: Survey, analysis: Analysis, checkpoint: Path, recipe: dict[str, Any]) -> dict[int, Prediction]:
-    """The finished model's answer for each unlabelled sample, by position."""
-    samples, predictor = found.samples, load(checkpoint, device=recipe["train"]["device"])
-    predictions = {}
+def _duplicates(found: Survey, duplicate_of: torch.Tensor) -> list[list[tuple[str, str | None]]]:
+    clusters = defaultdict(list)
+    for position in (torch.bincount(duplicate_of)[duplicate_of] > 1).nonzero()[:, 0].tolist():
+        label = int(found.samples.labels[position])
+        copy = (found.samples.name(position), None if label == NO_LABEL else found.data.classes[label])
+        clusters[int(duplicate_of[position])].append(copy)
+    return list(clusters.values())
+
+
+def _predictions(
+    found: Survey, solution: Solution, predictor: Predictor, recipe: dict[str, Any]
+) -> dict[int, Prediction]:
+    """The saved model's answer for each unlabelled sample, by position.
+
+    The confidence is the solution's, since a model that went on to train on its own guesses is sure of them all.
+    """
+    samples, predictions = found.samples, {}
     for positions in (samples.labels == NO_LABEL).nonzero()[:, 0].split(4096):
-        names = [samples.name(position) for position in positions.tolist()]
-        if names and recipe["model"].get("finetune"):
-            probabilities = predictor.probabilities(names)
+        if not (names := [samples.name(position) for position in positions.tolist()]):
+            continue
+        features = samples.items[samples.rows[positions]]  # type: ignore[index]
+        if recipe["model"].get("finetune"):
+            guesses = predictor.probabilities(names).argmax(1)
         else:
-            features = samples.items[samples.rows[positions]]  # type: ignore[index]
-            probabilities = predictor.network(features.to(predictor.device).float()).logits.softmax(1).cpu()
-        columns = (positions, *probabilities.max(1), analysis.unknown[positions], analysis.unknown_scores[positions])
-        for name, (position, confidence, guess, unknown, score) in zip(
-            names, zip(*(column.tolist() for column in columns), strict=True), strict=True
-        ):
-            predictions[position] = Prediction(name, "" if unknown else predictor.classes[guess], confidence, score)
+            guesses = predictor.network(features.to(predictor.device).float()).logits.argmax(1).cpu()
+        confidence = solution.model.logits(features).softmax(1).gather(1, guesses[:, None])[:, 0]
+        columns = (column.tolist() for column in (positions, guesses, confidence, solution.unknown_scores[positions]))
+        for name, position, guess, chance, score in zip(names, *columns, strict=True):
+            predictions[position] = Prediction(name, "" if score > UNKNOWN else predictor.classes[guess], chance, score)
     return predictions
 
 
-def _in_words(recipe: dict[str, Any]) -> dict[str, str]:
-    model, trainer = recipe["model"], dict(recipe["train"]["trainer"])
+def _in_words(recipe: dict[str, Any], solution: Solution) -> dict[str, str]:
+    model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
     words = {"Features": "given by you"}
     if "backbone" in model:
-        state = "frozen"
-        if model.get("finetune"):
-            state = f"fine-tuned ({model['finetune']} blocks); the held-out figures describe it before that"
-        words = {"Backbone": f"{model['backbone']}, pretrained, {state}", "Image size": f"{model['image_size']} px"}
-    method = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
-    return words | {"Trainer": method, "Steps": f"{recipe['train']['total_steps']:,}", "Seed": str(recipe["seed"])}
+        state = f"fine-tuned ({model['finetune']} blocks)" if model.get("finetune") else "frozen"
+        shares = zip(model["depths"], solution.mix, strict=True)
+        words = {
+            "Backbone": f"{model['backbone']}, pretrained, {state}",
+            "Image size": f"{model['image_size']} px",
+            "Depths": ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share),
+        }
+        if "blocks" in model:
+            words["Depths"] += ". The later blocks are left out of the saved model."
+    words["Trainer"] = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
+    return words | ({"Steps": f"{steps:,}"} if steps > 1 else {}) | {"Seed": str(recipe["seed"])}
 
 
 def figures_of(findings: Findings) -> dict[str, Any]:
@@ -85,6 +108,7 @@ def figures_of(findings: Findings) -> dict[str, Any]:
     return {
         "estimate": as_json(findings.estimate),
         "noise_rate": findings.noise_rate,
+        "notices": findings.notices,
         "class_counts": dict(zip(findings.classes, findings.class_counts, strict=True)),
         "unlabeled": len(findings.predictions),
         "unknown": sum(not prediction.label for prediction in findings.predictions),
@@ -96,12 +120,18 @@ def log_summary(findings: Findings, out: Path) -> None:
     if (estimate := findings.estimate) is None:
         logger.info("There are too few labels to estimate the accuracy.")
     else:
-        logger.info("Accuracy on held-out labels: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
+        logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
         for name, effect in (("The unlabelled images", estimate.unlabeled), ("Cleaning the labels", estimate.cleaning)):
             if effect is not None:
                 verdict = {"unclear": "made no clear difference", "hurt": "hurt, so the model does without"}
                 words = verdict.get(effect.verdict, effect.verdict)
                 logger.info("%s %s: %+.1f points (%+.1f to %+.1f).", name, words, *effect.gain)
+    if findings.test and "top1" in findings.test:
+        logger.info("On the %s set: %.1f%% right.", findings.test["split"], findings.test["top1"])
+    if findings.rounds and (lead := findings.rounds[-1].lead):
+        logger.info("Against the round before, on the same labels: %+.1f points (%+.1f to %+.1f).", *lead)
+    for notice in findings.notices:
+        logger.warning("%s", notice)
     if findings.leaks:
         logger.warning(
             "%d test images nearly duplicate training images, which flatters the score.", len(findings.leaks)

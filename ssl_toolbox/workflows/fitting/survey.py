@@ -12,9 +12,10 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.labeling.classifier import FeatureClassifier
+from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
-from ssl_toolbox.workflows.fitting.analysis import Analysis, analyse
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
 from ssl_toolbox.workflows.fitting.recipe import encoder_for
 
@@ -30,15 +31,19 @@ class Survey:
     encoder: Encoder | None
     config: dict[str, Any]
 
-    def analyse(self, seed: int, cross_validate: bool = True) -> Analysis:
-        known = {"groups": self.samples.extras.get("group"), "confirmed": self.samples.extras.get("confirmed")}
-        features, labels, classes = features_of(self.samples), self.samples.labels, len(self.data.classes)
-        return analyse(features, labels, classes, **known, seed=seed, cross_validate=cross_validate)
+    @property
+    def features(self) -> Tensor:
+        return features_of(self.samples)
 
-    def issues(self, analysis: Analysis) -> list[LabelIssue]:
-        return label_issues(
-            self.samples, self.data.classes, analysis.flagged, analysis.suggested, analysis.issue_scores
-        )
+    def fit(self, classifier: FeatureClassifier) -> Solution:
+        extras, widths = self.samples.extras, self.encoder.widths if self.encoder else None
+        known = (self.samples.labels, extras.get("group"), extras.get("confirmed"), range(len(self.data.classes)))
+        return classifier.set_params(widths=widths).fit(self.features, *known).solution_
+
+    def issues(self, solution: Solution) -> list[LabelIssue]:
+        verdicts, order = solution.verdicts, solution.rows.argsort()
+        columns = (each[order] for each in (verdicts.flagged, verdicts.suggested, verdicts.wrong))
+        return label_issues(self.samples.subset(solution.rows[order]), self.data.classes, *columns)
 
 
 def survey(
@@ -58,13 +63,15 @@ def survey(
     if not has_images:
         if backbone or image_size or finetune:
             raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
-        return Survey(data, _training_samples(data), None, {"data": section, "model": {"type": "probe"}})
+        model: dict[str, Any] = {"type": "probe", "widths": [len(data.splits["labeled"].item(0))]}
+        return Survey(data, _training_samples(data), None, {"data": section, "model": model})
 
     name = (
         str(Path(backbone).expanduser().absolute()) if backbone and Path(backbone).expanduser().is_dir() else backbone
     )
     encoder = encoder_for(name or DEFAULT_BACKBONE, image_size, count, device).to(device)
     model = {"type": "pretrained", "backbone": name or DEFAULT_BACKBONE, "image_size": encoder.image_size}
+    model["depths"] = encoder.depths
     logger.info("Backbone: %s, pretrained, at %d px on %s.", model["backbone"], encoder.image_size, device.type.upper())
     section = {**section, "cache_features": True}
     if finetune != "all" and int(finetune) > len(encoder.blocks):

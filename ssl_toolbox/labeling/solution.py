@@ -1,0 +1,214 @@
+"""One round: from a geometry and labels to a model, and to all that is reported of that very model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.labeling.calibration import fit_sharpness, listed_probabilities
+from ssl_toolbox.labeling.cleaning import Verdicts, judge_labels
+from ssl_toolbox.labeling.estimate import Estimate, Interval, Judge, effect_of
+from ssl_toolbox.labeling.geometry import Geometry, Mix
+from ssl_toolbox.labeling.linear_model import LinearModel
+from ssl_toolbox.labeling.novelty import UNKNOWN, unknown_scores
+from ssl_toolbox.labeling.ridge import Examples, Ridge, balanced
+from ssl_toolbox.labeling.selection import choose_to_label
+from ssl_toolbox.labeling.space import CHUNK_ROWS
+from ssl_toolbox.labeling.tuning import PLAIN_PRIORS, SMOOTH_PRIORS, Prior, choose_mix, choose_prior
+from ssl_toolbox.labeling.units import copy_weights, units_per_class
+
+_DOUBT_OF_UNKNOWN = 0.5
+
+
+@dataclass(frozen=True)
+class Options:
+    """`FeatureClassifier`'s arguments of the same names, and how many of the depths a mix may use."""
+
+    clean: bool = True
+    unlabeled_weight: float = 1.0
+    balance: float = 1.0
+    usable_depths: int | None = None
+
+
+class Solution:
+    """The model is fitted at once, and whatever describes it when first asked for.
+
+    Args:
+        labels: a class for each sample, or `NO_LABEL`.
+        units: equal for samples that are held out together.
+        confirmed: marks the labels that are known to be right.
+
+    Attributes:
+        rows: the labelled samples. `verdicts` has a row for each of them.
+        cleans, smooths: whether the model discounts doubtful labels, and whether it follows the graph.
+    """
+
+    def __init__(
+        self, geometry: Geometry, labels: Tensor, num_classes: int, units: Tensor, confirmed: Tensor, options: Options
+    ) -> None:
+        self.geometry, self.labels, self.num_classes = geometry, labels, num_classes
+        self.units, self.options = units, options
+        self.rows = rows = geometry.order[labels[geometry.order] != NO_LABEL]
+        self._copies = copy_weights(geometry.duplicate_of[rows])
+        # Choices and the noise model need only a sample of the labels.
+        self._tuning, self._evidence = max(700, 8 * num_classes), max(2000, 30 * num_classes)
+        self._scored = (units_per_class(labels[rows], units[rows], num_classes) > 1)[labels[rows]]
+        self._priors: dict[tuple[bool, bool], Prior] = {}
+        self._fits: dict[tuple[bool, bool], Ridge] = {}
+
+        self.mix = self._choose_mix()
+        self._points = geometry.all_points(self.mix).index_select(0, rows)
+        self.smooths = options.unlabeled_weight > 0
+        self.verdicts = self._judge_labels(confirmed[rows])
+        self._judge = Judge(self.verdicts, units[rows], self._scored)
+        self.cleans = options.clean and bool(self.verdicts.flagged.any())
+        self._gains: dict[str, Interval] = {}
+        if self._can_score:
+            self._drop_what_hurts()
+        self.ridge = self._variant(self.cleans, self.smooths)
+        self.sharpness = self._sharpness(self.ridge)
+
+    @cached_property
+    def model(self) -> LinearModel:
+        matrices, offset = self.geometry.on_directions(self.mix, self.sharpness * self.ridge.weight)
+        spaces, bias = self.geometry.spaces, offset + self.sharpness * self.ridge.bias
+        return LinearModel([space.center for space in spaces], [space.height for space in spaces], matrices, bias)
+
+    @property
+    def depths_used(self) -> int:
+        return max(number for number, weight in enumerate(self.mix, 1) if weight)
+
+    @property
+    def label_weights(self) -> Tensor:
+        """What each labelled sample counts for, before the classes are balanced."""
+        return self._weights(self.cleans)
+
+    @cached_property
+    def guesses(self) -> tuple[Tensor, Tensor]:
+        """The two likeliest classes of each sample, and their probabilities. A labelled one is held out."""
+        return self._guesses(self.ridge, self.sharpness)
+
+    @cached_property
+    def unknown_scores(self) -> Tensor:
+        return unknown_scores(self.geometry, self.rows, self.labels[self.rows], self.units, self.num_classes)
+
+    @cached_property
+    def familiar(self) -> Tensor:
+        """Marks the unlabelled samples that resemble a class."""
+        unlabeled = self.labels == NO_LABEL
+        return unlabeled & (self.unknown_scores <= UNKNOWN) if unlabeled.any() else unlabeled
+
+    def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
+        probabilities = self.guesses[1]
+        doubt = (1 - probabilities[:, 0] + probabilities[:, 1]).clamp_min(1e-3).where(self.familiar, _DOUBT_OF_UNKNOWN)
+        doubt[self.rows] = 0
+        if passed_over is not None:
+            doubt[passed_over] = 0
+        scale = self._variances(SMOOTH_PRIORS[0], self.mix).sqrt()
+        return choose_to_label(self.geometry, self.geometry.all_points(self.mix), scale, self.rows, doubt, count)
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """None with too few labels to hold any out."""
+        if not self._can_score:
+            return None
+        judge, count, baseline = self._judge, self.num_classes, self._variant(False, False)
+        predictions = self.ridge.held_out.predictions
+        used = {"cleaning": self.cleans, "unlabeled": self.smooths}
+        effects = {name: effect_of(gain, used[name]) for name, gain in self._gains.items()}
+        return Estimate(
+            len(judge.units.unique()),
+            len(judge.given),
+            *self._accuracies(*self.guesses),
+            judge.agreement(predictions),
+            *self._accuracies(*self._guesses(baseline, self._sharpness(baseline))),
+            unlabeled=effects.get("unlabeled") if self.familiar.any() else None,
+            cleaning=effects.get("cleaning"),
+            confusion=(judge.given * count + predictions[self._scored]).bincount(minlength=count**2).view(count, -1),
+        )
+
+    def lead_over(self, guesses: Tensor) -> Interval | None:
+        """How much better this model is than another, which guessed a class for each sample without its label."""
+        scored = self._scored & (guesses[self.rows] != NO_LABEL)
+        if len(self.labels[self.rows[scored]].unique()) < 2:
+            return None
+        judge = Judge(self.verdicts, self.units[self.rows], scored)
+        return judge.gain(self.ridge.held_out.predictions, guesses[self.rows])
+
+    @cached_property
+    def _can_score(self) -> bool:
+        return len(self.labels[self.rows[self._scored]].unique()) > 1
+
+    def _choose_mix(self) -> Mix:
+        def fit(mix: Mix) -> Ridge:
+            points = self.geometry.points(mix, self.rows[: self._tuning])
+            return Ridge(self._examples(points, self._copies), self._variances(prior, mix))
+
+        prior = SMOOTH_PRIORS[len(self.rows) > 30 * self.num_classes]
+        usable = [mix for mix in self.geometry.lenses if not any(mix[self.options.usable_depths or len(mix) :])]
+        return choose_mix(usable, fit) if self._can_score else usable[0]
+
+    def _judge_labels(self, confirmed: Tensor) -> Verdicts:
+        """Twice, as a model that discounts the suspects is a better judge."""
+        trusting = self._variant(False, self.smooths)
+        verdicts = judge_labels(trusting.examples, trusting.held_out, self._copies, confirmed, self._evidence)
+        if not verdicts.flagged.any():
+            return verdicts
+        wary = self._fit(self._copies * verdicts.right, True, self.smooths)
+        return judge_labels(wary.examples, wary.held_out, self._copies, confirmed, self._evidence)
+
+    def _drop_what_hurts(self) -> None:
+        if self.cleans:
+            self._gains["cleaning"] = gain = self._gain_over(False, self.smooths)
+            self.cleans = gain.high >= 0
+        if self.smooths and len(self.rows) < len(self.labels):
+            self._gains["unlabeled"] = gain = self._gain_over(self.cleans, False)
+            self.smooths = gain.value + gain.high >= 0  # that is, within one standard error
+
+    def _variant(self, clean: bool, smooth: bool) -> Ridge:
+        if (clean, smooth) not in self._fits:
+            self._fits[clean, smooth] = self._fit(self._weights(clean), clean, smooth)
+        return self._fits[clean, smooth]
+
+    def _weights(self, clean: bool) -> Tensor:
+        return self._copies * self.verdicts.right if clean else self._copies
+
+    def _fit(self, weights: Tensor, clean: bool, smooth: bool) -> Ridge:
+        if (clean, smooth) not in self._priors:
+            sample = self._examples(self._points[: self._tuning], weights)
+            priors = SMOOTH_PRIORS if smooth else PLAIN_PRIORS
+            self._priors[clean, smooth] = choose_prior(priors, sample, lambda each: self._variances(each, self.mix))
+        return Ridge(self._examples(self._points, weights), self._variances(self._priors[clean, smooth], self.mix))
+
+    def _examples(self, points: Tensor, weights: Tensor) -> Examples:
+        """The first of the labelled samples, as many as there are `points`."""
+        rows = self.rows[: len(points)]
+        weights = balanced(self.labels[rows], weights[: len(rows)], self.options.balance)
+        return Examples(points, self.labels[rows], weights, self.units[rows], self.num_classes)
+
+    def _variances(self, prior: Prior, mix: Mix) -> Tensor:
+        return prior.variances(self.geometry.lenses[mix].smoothness, self.options.unlabeled_weight)
+
+    def _gain_over(self, clean: bool, smooth: bool) -> Interval:
+        own, other = self._variant(self.cleans, self.smooths), self._variant(clean, smooth)
+        return self._judge.gain(own.held_out.predictions, other.held_out.predictions)
+
+    def _sharpness(self, ridge: Ridge) -> float:
+        held_out, noise = ridge.held_out.at(self._scored.nonzero()[: self._evidence, 0]), self.verdicts.noise
+        chances = noise.chances(held_out.classes) if noise else torch.eye(held_out.classes.shape[1])[:1]
+        return fit_sharpness(held_out, chances, self.num_classes)
+
+    def _guesses(self, ridge: Ridge, sharpness: float) -> tuple[Tensor, Tensor]:
+        classes, probabilities = torch.empty(len(self.labels), 2, dtype=torch.long), torch.empty(len(self.labels), 2)
+        for rows in (self.labels == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):
+            logits = sharpness * ridge.scores(self.geometry.all_points(self.mix)[rows])
+            probabilities[rows], classes[rows] = logits.softmax(1).topk(2)
+        best = listed_probabilities(sharpness * ridge.held_out.scores.T, self.num_classes).T.topk(2)
+        probabilities[self.rows], classes[self.rows] = best.values, ridge.held_out.classes.gather(1, best.indices)
+        return classes, probabilities
+
+    def _accuracies(self, classes: Tensor, probabilities: Tensor) -> tuple[Interval, Interval]:
+        confidence = probabilities[:, 0]
+        return self._judge.accuracies(classes[self.rows, 0], confidence[self.rows], confidence[self.familiar])

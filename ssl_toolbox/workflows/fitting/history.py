@@ -1,0 +1,68 @@
+"""Comparing rounds on equal terms: each keeps its guess for every image, to be scored on the labels of later ones."""
+
+import hashlib
+import os
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.labeling.solution import Solution
+from ssl_toolbox.workflows.fitting.findings import Round
+from ssl_toolbox.workflows.fitting.folder import GUESSES, earlier_rounds
+from ssl_toolbox.workflows.fitting.survey import Survey
+
+_SHOWN = 8
+
+
+class History:
+    def __init__(self, found: Survey, solution: Solution) -> None:
+        self.classes, self.solution, self.keys = found.data.classes, solution, _keys(found)
+
+    def write(self, folder: Path) -> None:
+        solution = self.solution
+        accuracy = solution.estimate.accuracy.value if solution.estimate else np.nan
+        guesses = solution.guesses[0][:, 0].int().numpy()
+        with atomic_write(folder / GUESSES) as file:
+            np.savez(
+                file,
+                keys=self.keys,
+                guesses=guesses,
+                classes=self.classes,
+                labels=len(solution.rows),
+                accuracy=accuracy,
+            )
+
+    def rounds(self, out: Path) -> list[Round]:
+        """Those in `out` that kept their guesses, for some of the same images."""
+        found = (self._round(number, folder) for number, folder in list(enumerate(earlier_rounds(out), 1))[-_SHOWN:])
+        return [each for each in found if each]
+
+    def _round(self, number: int, folder: Path) -> Round | None:
+        try:
+            with np.load(folder / GUESSES, allow_pickle=False) as file:
+                stored = dict(file)
+        except (OSError, ValueError, EOFError, BadZipFile):
+            return None
+        _, ours, theirs = np.intersect1d(self.keys, stored["keys"], return_indices=True)
+        if not len(ours):
+            return None
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        today = torch.tensor([numbers.get(name, NO_LABEL) for name in stored["classes"].tolist()])
+        guesses = torch.full((len(self.keys),), NO_LABEL)
+        guesses[ours] = today[stored["guesses"][theirs]]
+        accuracy = None if np.isnan(stored["accuracy"]) else float(stored["accuracy"])
+        return Round(number, int(stored["labels"]), accuracy, self.solution.lead_over(guesses))
+
+
+def _keys(found: Survey) -> np.ndarray:
+    """A hash for each sample: of the last two parts of its path, or of its feature vector."""
+    if found.encoder is None:
+        contents = (row.tobytes() for row in found.features[:, :64].numpy())
+    else:
+        paths = (found.samples.name(position) for position in range(len(found.samples)))
+        contents = (os.fsencode("/".join(path.split(os.sep)[-2:])) for path in paths)
+    return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.uint64)
