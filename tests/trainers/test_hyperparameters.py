@@ -25,6 +25,7 @@ OURS = {name: one for name, one in sorted(TRAINERS.entries().items()) if one.__m
 INERT = ["CoMatch.pseudo_with_ema", "CoMatchCCSSL.pseudo_with_ema", "contrast_with_threshold"]
 FILES = ["KD.teacher", "KD.cache"]
 REFUSED = ["SoftMatch.skip_rejected", "FixMatchCCSSL.skip_rejected"]
+NEEDS_A_PROBE = ["Propagation.solve"]  # which test_propagation.py gives it
 
 # Values to try where none follows from the default and the annotation.
 VALUES = {
@@ -68,7 +69,7 @@ def own_keys(name):
     return [
         key
         for key in dict.fromkeys(keys)
-        if key not in signature_of(Trainer).parameters and f"{name}.{key}" not in FILES + REFUSED
+        if key not in signature_of(Trainer).parameters and f"{name}.{key}" not in FILES + REFUSED + NEEDS_A_PROBE
     ]
 
 
