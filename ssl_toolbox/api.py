@@ -73,6 +73,7 @@ from ssl_toolbox.workflows.faces.enroll import enroll, unenroll
 from ssl_toolbox.workflows.faces.identify import Identifier, identify
 from ssl_toolbox.workflows.faces.pack import pack
 from ssl_toolbox.workflows.feature_dump import dump
+from ssl_toolbox.workflows.fitting.data_export import export_data
 from ssl_toolbox.workflows.fitting.fit import FitResult, fit
 from ssl_toolbox.workflows.lr_finder import RateSweep, find_lr
 from ssl_toolbox.workflows.teacher_cache import cache_teacher
@@ -172,6 +173,7 @@ __all__ = [
     "enroll",
     "evaluate",
     "export",
+    "export_data",
     "find_lr",
     "fit",
     "identify",

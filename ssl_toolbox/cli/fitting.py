@@ -1,22 +1,37 @@
-"""`fit` and `audit`."""
+"""`fit`, `export-data` and `audit`."""
 
 import argparse
+import sys
 from typing import Any
 
 from ssl_toolbox.cli.options import add_command, add_overrides, keywords_of, overrides_of
+from ssl_toolbox.core.errors import UserError
 
 
 def add_commands(commands: Any) -> None:
     fit = add_command(
         commands, "fit", "from your own images to a model, the labels to fix and the images to label next"
     )
-    fit.add_argument("data", metavar="DATA", help="a folder of class folders, or a list of paths and labels")
+    fit.add_argument("data", metavar="DATA", help="a folder of class folders or unsorted images, or a list")
     fit.add_argument("--out", required=True, help="the folder for the results")
     fit.add_argument("--test", metavar="DATA", help="labelled images that only score the finished model")
     fit.add_argument("--unlabeled", metavar="DATA", help="a folder or list of images without labels")
     fit.add_argument("--finetune", type=_blocks, default=0, metavar="N|all", help="also train the last N blocks")
+    fit.add_argument("--classes", nargs="+", default=[], metavar="NAME", help="classes that have no label yet")
     add_overrides(fit, "overrides for the recipe")
     fit.set_defaults(run=_fit)
+
+    export = add_command(commands, "export-data", "write the cleaned data set of a fit")
+    export.add_argument("folder", metavar="RUN", help="a folder that fit wrote")
+    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument(
+        "--layout", choices=["folders", "huggingface"], default="folders", help="class folders, or a metadata.csv"
+    )
+    export.add_argument("--copy", action="store_true", help="copy the images, rather than link to them")
+    export.add_argument(
+        "--include", nargs="+", choices=["predicted", "suspect"], default=[], help="labels that are left out otherwise"
+    )
+    export.set_defaults(run=_export_data)
 
     audit = add_command(commands, "audit", "find the wrong labels of a data set or of a finished run")
     audit.add_argument(
@@ -39,7 +54,24 @@ def add_commands(commands: Any) -> None:
 def _fit(options: argparse.Namespace) -> None:
     from ssl_toolbox.workflows.fitting.fit import fit
 
-    fit(options.data, options.out, **keywords_of(options, "test", "unlabeled", "finetune"), **_shared(options))
+    keywords = keywords_of(options, "test", "unlabeled", "finetune", "classes") | _shared(options)
+    fit(options.data, options.out, ask=_ask if sys.stdin and sys.stdin.isatty() else None, **keywords)
+
+
+def _ask(question: str) -> bool:
+    replies = {"y": True, "yes": True, "n": False, "no": False}
+    while True:
+        print(f"{question} [y/n] ", end="", file=sys.stderr, flush=True)
+        if not (reply := sys.stdin.readline()):
+            raise UserError("the question got no answer, so nothing has changed.")
+        if reply.strip().lower() in replies:
+            return replies[reply.strip().lower()]
+
+
+def _export_data(options: argparse.Namespace) -> None:
+    from ssl_toolbox.workflows.fitting.data_export import export_data
+
+    export_data(options.folder, options.out, **keywords_of(options, "layout", "copy", "include"))
 
 
 def _audit(options: argparse.Namespace) -> None:

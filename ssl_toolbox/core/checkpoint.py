@@ -1,10 +1,12 @@
 """Reading and writing checkpoint files. `docs/formats.md` lists their keys."""
 
+import hashlib
 import json
 import pickle
 import re
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ import torch
 from ssl_toolbox.core.errors import CheckpointError, DamagedCheckpointError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.pickled_arrays import NUMPY_STAND_INS
+from ssl_toolbox.core.transfer import bytes_of
 
 FORMAT_VERSION = 1
 LATEST = "checkpoint.pth.tar"
 BEST = "model_best.pth.tar"
 METRICS = "metrics.json"
+_BORROWED = "borrowed"
 
 # Other people's files often hold NumPy numbers.
 _NUMPY_VALUES: list[Any] = [(stand_in, name) for name, stand_in in NUMPY_STAND_INS.items()]
@@ -46,6 +50,11 @@ def read_weights_file(path: str | Path) -> dict[str, Any]:
     path = path / _reported_in(path) if path.is_dir() else path
     if not path.is_file():
         raise CheckpointError(f"there is no checkpoint {path}. Check the path.")
+    content = _load(path)
+    return _with_borrowed(content, path) if content.get(_BORROWED) else content
+
+
+def _load(path: Path) -> dict[str, Any]:
     try:
         _check_integrity(path)
         with torch.serialization.safe_globals(_NUMPY_VALUES):
@@ -71,6 +80,39 @@ def read_weights_file(path: str | Path) -> dict[str, Any]:
         # A config given as text would be taken for the name of a file to run.
         raise CheckpointError(f"{path} has a format_version, but is not one of our checkpoints. Remove that key.")
     return content
+
+
+def leave_out_shared(path: Path, lender: Path, prefix: str) -> None:
+    """Rewrites a checkpoint without its weights under `prefix` that `lender`, one folder up or beside, holds too."""
+    content, theirs = read_checkpoint(path), read_checkpoint(lender)["state_dict"]
+    own = {name: _digest(values) for name, values in content["state_dict"].items() if name.startswith(prefix)}
+    shared = {name: digest for name, digest in own.items() if name in theirs and _digest(theirs[name]) == digest}
+    if shared and list(content["networks"]) == ["model"]:
+        for state in (content["state_dict"], content["networks"]["model"]):
+            for name in shared:
+                state.pop(name, None)
+        write_checkpoint(path, content | {_BORROWED: shared})
+
+
+def _with_borrowed(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    wanted, home = dict(content.pop(_BORROWED)), path.resolve().parents[1]
+    for lender in (home / LATEST, *sorted(home.glob(f"*/{LATEST}"))):
+        if wanted and lender.is_file():
+            with suppress(CheckpointError):
+                for name, values in _load(lender).get("state_dict", {}).items():
+                    if name in wanted and _digest(values) == wanted[name]:
+                        content["state_dict"][name] = content["networks"]["model"][name] = values
+                        del wanted[name]
+    if wanted:
+        raise CheckpointError(
+            f"{path} shares its backbone with the later rounds of its run, which are not in {home}. Put it back "
+            "among them, or train its recipe.py for a checkpoint that stands alone."
+        )
+    return content
+
+
+def _digest(values: torch.Tensor) -> str:
+    return hashlib.sha256(bytes_of(values)).hexdigest()[:32]
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from ssl_toolbox.core.config_files import config_text, find_config, import_plugi
 from ssl_toolbox.core.errors import ConfigError, nearest
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.overrides import apply_overrides
+from ssl_toolbox.core.relocation import relocated
 from ssl_toolbox.core.settings import LOOP_SECTIONS, Settings
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def load_config(source: ConfigSource, overrides: str = "", *, trusted: bool = Tr
         trusted: False for a config out of a checkpoint, whose `custom_imports` must not run.
     """
     if isinstance(source, str | Path):
-        cfg = read_config(find_config(source))
+        file = find_config(source)
+        cfg = relocated(read_config(file), file.parent)
     else:
         cfg = _copied(source.to_dict() if hasattr(source, "to_dict") else source)
     if not trusted:

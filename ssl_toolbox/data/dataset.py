@@ -20,6 +20,7 @@ from ssl_toolbox.data.lists.corrections import Files, correct_samples
 from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
 from ssl_toolbox.data.preprocessing import describe_preprocessing
+from ssl_toolbox.data.renaming import renamed
 from ssl_toolbox.data.samples import Samples, Source, concatenate
 from ssl_toolbox.data.splits import balanced_split, label_repeats, long_tail_mask, validation_mask
 
@@ -39,6 +40,7 @@ class DataSettings:
     cache_features: bool = False
     val_size: Positive | None = None
     corrections: Files | None = None
+    rename_classes: dict[str, str] | None = None
     noise: Spec | None = None
     imbalance: Annotated[float, Field(ge=1)] | None = None
     labeled_pipelines: list[list[Spec]] | None = None
@@ -94,6 +96,7 @@ class Data:
     eval_pipeline: list[Spec]
     preprocessing: dict[str, Any]
     unreadable: dict[str, str]
+    dropped: list[str]
 
     def eval_loader(self, samples: Samples, split: str, device: torch.device) -> Loader:
         """Loads `samples` without augmentation."""
@@ -126,11 +129,13 @@ def build_dataset(
     world_size: int = 1,
     eval_step: int = 1,
     encoder: Callable[[], ImageEncoder] | None = None,
+    needs_labels: bool = True,
 ) -> Data:
     """Builds a config's `data` section. The split depends on `seed` alone.
 
     Args:
         encoder: gives the frozen backbone whose features replace the images, if `cache_features` asks for that.
+        needs_labels: False lets the split "labeled" be absent.
     """
     if not isinstance(cfg, Mapping):
         raise ConfigError(f"got {cfg!r}, but it should be a dict with a 'type'.", "data")
@@ -146,10 +151,14 @@ def build_dataset(
         batch_size = settings.batch_over(world_size)
         source = DATASETS.build(own_keys, siblings=_COMMON_KEYS, **context)
         _check_source(source, settings)
+        if needs_labels and not (source.train.labels != NO_LABEL).any():
+            raise DataError("the data set has no labelled training sample. Label at least one of each class.")
         # A source that takes the corrections applies them before it numbers its classes.
         if settings.corrections and "corrections" not in signature_of(DATASETS.lookup(cfg["type"])).parameters:
             train, classes = correct_samples(source.train, [str(name) for name in source.classes], settings.corrections)
             source = replace(source, train=train, classes=classes)
+        if settings.rename_classes:
+            source = renamed(source, settings.rename_classes)
     if not settings.cache_features:
         return _split(source, settings, batch_size, eval_step, seed)
     if encoder is None:
@@ -202,6 +211,7 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         eval_pipeline=pipelines.get("eval_pipeline", []),
         preprocessing=describe_preprocessing(train, pipelines.get("eval_pipeline", [])),
         unreadable=source.unreadable,
+        dropped=source.dropped,
     )
 
 
@@ -211,8 +221,6 @@ def _check_source(source: Any, settings: DataSettings) -> None:
     count = len(source.classes)
     if settings.num_classes not in (None, count):
         raise ConfigError(f"is {settings.num_classes}, but the data has {count} classes. Remove it.", "num_classes")
-    if not (source.train.labels != NO_LABEL).any():
-        raise DataError("the data set has no labelled training sample. Label at least one of each class.")
     in_our_classes: Sequence[Samples | None] = [] if source.unseen_test_classes else [source.val, source.test]
     for samples in filter(None, [source.train, *in_our_classes]):
         if len(outside := ((samples.labels < NO_LABEL) | (samples.labels >= count)).nonzero()):

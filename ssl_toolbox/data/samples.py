@@ -136,6 +136,7 @@ class Source:
         pipelines: defaults for the `data` keys "labeled_pipelines", "unlabeled_pipelines" and "eval_pipeline".
         unseen_test_classes: the labels of `test` and `val` number identities of their own, not `classes`.
         unreadable: why each skipped file was skipped, by path.
+        dropped: the training samples that corrections removed, by name.
     """
 
     train: Samples
@@ -146,3 +147,4 @@ class Source:
     pipelines: dict[str, Any] = field(default_factory=dict)
     unseen_test_classes: bool = False
     unreadable: dict[str, str] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)

@@ -90,7 +90,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         classes, labels = numbered(one_for_each(y, features, "labels"), classes)
         if len(classes) < 2 or (labels == NO_LABEL).all():
             raise InputError("the labels name one class or none, but it takes two. -1 and None mean no label.")
-        geometry = self._geometry_of(features, len(classes))
+        geometry = self.geometry_of(features, len(classes))
         numbers = (
             None if groups is None else numbered(one_for_each(groups, features, "groups"), negative_is_none=True)[1]
         )
@@ -152,7 +152,9 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "solution_")
         return self.solution_
 
-    def _geometry_of(self, features: Tensor, num_classes: int) -> Geometry:
+    def geometry_of(self, features: Tensor, num_classes: int) -> Geometry:
+        """All that does not depend on the labels. It is computed again only for other features or settings."""
+        features = as_features(features)
         try:
             check_arguments(FeatureClassifier, {key: getattr(self, key) for key in self._get_param_names()}, {})
         except ConfigError as error:

@@ -18,6 +18,7 @@ from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.labeling.classifier import FeatureClassifier
 from ssl_toolbox.workflows.checkpoints import opened
+from ssl_toolbox.workflows.fitting.advice import Adviser
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
 from ssl_toolbox.workflows.fitting.folder import ISSUES, has_answers
 from ssl_toolbox.workflows.fitting.inputs import data_section
@@ -111,7 +112,7 @@ def _by_features(
         earlier = section.get("corrections") or []
         section["corrections"] = [*([earlier] if isinstance(earlier, str) else earlier), *corrections]
     found = survey(section, backbone, image_size, config["seed"], select_device(config["train"]["device"]))
-    return found.issues(found.fit(FeatureClassifier(random_state=config["seed"])))
+    return Adviser(found, FeatureClassifier(random_state=config["seed"])).advise().issues()
 
 
 def _by_dynamics(stored: dict[str, Any], config: dict[str, Any]) -> list[LabelIssue]:

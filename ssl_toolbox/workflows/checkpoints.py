@@ -10,6 +10,7 @@ from ssl_toolbox.compat.configs import read_as_semicls_does, require_split_file
 from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.config import ConfigSource, load_config
 from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.relocation import relocated
 from ssl_toolbox.engine.saving.run_folder import CONFIG
 
 
@@ -22,7 +23,8 @@ def opened(
     if "format_version" not in checkpoint:
         yield open_foreign(checkpoint, path, cfg, overrides, needs_data)
         return
-    own = checkpoint["config"]
+    place = Path(path).expanduser()
+    own = checkpoint["config"] = relocated(checkpoint["config"], place if place.is_dir() else place.parent)
     own["train"]["device"] = "auto"  # it may have been trained on another machine
     config = load_config(own, overrides, trusted=False) if cfg is None else load_config(cfg, overrides)
     if cfg is not None and "seed" not in [clause.split()[0] for clause in overrides.split("|") if clause.strip()]:

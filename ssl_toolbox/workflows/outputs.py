@@ -16,7 +16,10 @@ def made_folder(folder: Path) -> Path:
 
 def check_replaceable(path: Path, first_columns: Sequence[str]) -> None:
     """Refuses to let a command overwrite a file that does not begin as its own output does."""
-    if path.is_file() and path.stat().st_size:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if not file.readline(1000).startswith(",".join(first_columns)):
-                raise RunFolderError(f"{path} exists and was not written by this command. Choose another --out.")
+    if path.is_file() and path.stat().st_size and not begins_with(path, first_columns):
+        raise RunFolderError(f"{path} exists and was not written by this command. Choose another --out.")
+
+
+def begins_with(table: Path, columns: Sequence[str]) -> bool:
+    with table.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(1000).startswith(",".join(columns))

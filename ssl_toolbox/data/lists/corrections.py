@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from ssl_toolbox.core.errors import DataError, first_few, nearest
-from ssl_toolbox.data.lists.paths import PathFinder
+from ssl_toolbox.data.lists.paths import MovedImages, PathFinder, identities
 from ssl_toolbox.data.lists.rows import Record, label_key
 from ssl_toolbox.data.lists.tables import read_table
 from ssl_toolbox.data.recordio.images import RecordNames
@@ -33,9 +33,14 @@ class Correction:
     place: str
 
 
-def read_corrections(files: Files) -> dict[str, Correction]:
-    """The filled rows by image. Where two files answer for one image, the later one wins."""
+def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Correction]:
+    """The filled rows by image. Where two files answer for one image, the later one wins.
+
+    Args:
+        images: those that the answers are about. A row is matched to one of them even if either has moved.
+    """
     corrections: dict[str, Correction] = {}
+    moved, real_folder = MovedImages(images), cache(os.path.realpath)
     for file in [files] if isinstance(files, str | Path) else files:
         table, own = read_table(file), dict[str, Correction]()
         if "label" not in table.columns:
@@ -44,42 +49,50 @@ def read_corrections(files: Files) -> dict[str, Correction]:
             raise DataError(f"{file} holds a model's predictions, not your answers. Leave it out of the corrections.")
         find = cache(PathFinder(table.file).find)
         for row in table.rows:
-            if label := _as_typed(row.cells["label"]):
-                written = _as_typed(row.cells["path"])
-                path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", written)  # a record, or one face of several, is FILE#N
-                found = [] if written.isdecimal() else find(path) or find(_with_raw_bytes(path))
-                image = os.path.abspath(found[0]) + written[len(path) :] if found else written
+            if label := as_typed(row.cells["label"]):
+                image = written = as_typed(row.cells["path"])
+                if not written.isdecimal():
+                    path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", written)  # a record, or one face of several, is FILE#N
+                    if found := find(path) or find(with_raw_bytes(path)):
+                        image = os.path.join(real_folder(found[0].parent), found[0].name) + written[len(path) :]
+                    image = moved.now(image)
                 correction = Correction(label, f"{file}, line {row.line}")
                 if label_key((earlier := own.setdefault(image, correction)).label) != label_key(label):
                     raise DataError(
                         f"{correction.place} says '{label}', but {earlier.place} '{earlier.label}'. Keep one."
                     )
         corrections |= own
+    if moved.matched:
+        logger.warning("%d answers name images that have moved, and were matched by folder and name.", moved.matched)
     return corrections
 
 
-def apply_corrections(records: Sequence[Record], files: Files) -> Sequence[Record]:
-    """The records with corrected labels confirmed, and without the dropped ones."""
+def apply_corrections(
+    records: Sequence[Record], files: Files, more_classes: Sequence[str] = ()
+) -> tuple[Sequence[Record], list[str]]:
+    """The records with corrected labels confirmed and without the dropped ones, and the paths of those."""
     if not files:
-        return records
-    identity = _identities()
-    unused = {identity(image): correction for image, correction in read_corrections(files).items()}
-    classes = _Classes(record.label for record in records if record.label is not None)
-    total, corrected = len(unused), []
+        return records, []
+    identity, answers = identities(), read_corrections(files, [str(record.path) for record in records])
+    unused = {identity(image): correction for image, correction in answers.items()}
+    classes = _Classes((record.label for record in records if record.label is not None), more_classes)
+    total, corrected, dropped = len(unused), [], []
     for record in records:
         if (correction := unused.pop(identity(record.path), None)) is None:
             corrected.append(record)
         elif (label := classes.meant_by(correction)) is not None:
             corrected.append(replace(record, label=label, confirmed=True))
+        else:
+            dropped.append(str(record.path))
     _report_unused(list(unused.values()), total)
-    return corrected
+    return corrected, dropped
 
 
 def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tuple[Samples, list[str]]:
     """The same for any samples, known by what `audit` calls them. Classes keep their numbers, and new ones follow."""
     if not files:
         return samples, list(names)
-    identity, classes = _identities(), _Classes(names)
+    identity, classes = identities(), _Classes(names)
     rows_of, corrections = _row_finder(samples, identity), read_corrections(files)
     present = torch.zeros(len(samples.items), dtype=torch.bool).index_fill(0, samples.rows, True).numpy()
     dropped, untouched, unused = -1, -2, []
@@ -96,17 +109,6 @@ def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tup
     corrected.extras["confirmed"] = answer >= 0
     logger.info("The corrections label %d samples and drop %d.", (answer >= 0).sum(), (answer == dropped).sum())
     return corrected.subset(answer != dropped), list(classes.numbers)
-
-
-def _identities() -> Callable[[str | Path], str]:
-    """Gives the one spelling of a path, whichever linked folders lead to it."""
-    real_folder = cache(os.path.realpath)
-
-    def identity(path: str | Path) -> str:
-        folder, name = os.path.split(path)
-        return str(path) if str(path).isdecimal() else os.path.join(real_folder(folder), name)
-
-    return identity
 
 
 def _row_finder(samples: Samples, identity: Callable[[str], str]) -> Callable[[str], list[int]]:
@@ -129,11 +131,14 @@ def _report_unused(unused: Sequence[Correction], total: int) -> None:
 class _Classes:
     """The class names with their numbers, which a new name joins."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], more: Iterable[str] = ()) -> None:
         self.numbers: dict[str, int] = {}
         self._spellings: dict[str, list[str]] = {}
         for name in names:
             self._add(name)
+        for name in more:
+            if label_key(name) not in self._spellings:
+                self._add(name)
 
     def meant_by(self, correction: Correction) -> str | None:
         """The class that an answer means; None to drop the image."""
@@ -170,12 +175,12 @@ def _same_number(one: str, other: str) -> bool:
         return False
 
 
-def _with_raw_bytes(path: str) -> str:
+def with_raw_bytes(path: str) -> str:
     """Undoes the way that a file name which is not valid UTF-8 is spelt out in a review file."""
     return re.sub(r"\\u(dc[0-9a-f]{2})", lambda match: chr(int(match[1], 16)), path)
 
 
-def _as_typed(cell: str) -> str:
+def as_typed(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from running a name as a formula."""
     text = unicodedata.normalize("NFC", cell.strip())
     return text[1:] if text.startswith("'") and text.lstrip("'").startswith(tuple("=+-@")) else text

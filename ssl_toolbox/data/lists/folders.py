@@ -41,10 +41,13 @@ def find_splits(root: str | Path) -> dict[str, Path]:
     return {"train": root} | splits
 
 
-def scan_classes(root: str | Path, nested: bool = False, skip: Collection[str | Path] = ()) -> list[Record]:
+def scan_classes(
+    root: str | Path, nested: bool = False, skip: Collection[str | Path] = (), unsorted: bool = False
+) -> list[Record]:
     """The images under each class folder of `root`, in sorted order, leaving out the folders in `skip`.
 
-    The label is the top folder's name or, if `nested`, the whole path of the folder that holds the image.
+    The label is the top folder's name or, if `nested`, the whole path of the folder that holds the image. If
+    `unsorted`, the images in `root` itself are there too, without a label.
     """
     root = Path(root).expanduser()
     skipped = {Path(folder).expanduser().resolve() for folder in skip}
@@ -54,8 +57,12 @@ def scan_classes(root: str | Path, nested: bool = False, skip: Collection[str | 
             label = "/".join(folders) if nested else folders[0]
             records.append(Record(path, unicodedata.normalize("NFC", label)))
             used.add(folders[0])
+        elif unsorted:
+            records.append(Record(path))
         else:
             loose.append(path.name)
+    if unsorted:
+        return records
     if not records:
         raise DataError(f"{root} has no class folders with images. Arrange them as {root / 'CLASS' / 'IMAGE.jpg'}.")
     if loose:
@@ -65,6 +72,17 @@ def scan_classes(root: str | Path, nested: bool = False, skip: Collection[str | 
     if empty := [each.name for each in _subfolders(root) if each.name not in used and each.resolve() not in skipped]:
         logger.warning("%s: folders without images are not classes: %s.", root, first_few(empty))
     return records
+
+
+def class_folders(root: str | Path) -> list[Path]:
+    """The folders that name classes, whether or not they hold an image."""
+    splits = find_splits(root)
+    return [folder for folder in _subfolders(splits["train"]) if folder not in splits.values()]
+
+
+def holds_sorted_images(root: str | Path) -> bool:
+    files = (path for folder in class_folders(root) for path in _files(folder, frozenset()))
+    return any(path.name.lower().endswith(IMAGE_SUFFIXES) for path in files)
 
 
 def scan_unlabeled(root: str | Path) -> list[Record]:

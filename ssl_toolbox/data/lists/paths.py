@@ -1,8 +1,15 @@
-"""Finding the file that a list's path stands for."""
+"""Finding the file that a list's path stands for, and writing paths that survive a move."""
 
+import filecmp
+import operator
 import os
+import re
 import sys
 import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -44,6 +51,70 @@ class PathFinder:
                 for entry in sorted(os.listdir(folder)):
                     listing.setdefault(_folded(entry), []).append(entry)
         return self._listings[folder].get(_folded(name), [])
+
+
+class MovedImages:
+    """Finds which of the given images a path meant, when the images or the file that names them have moved."""
+
+    def __init__(self, images: Sequence[str]) -> None:
+        self._images, self._identity = images, identities()
+        self._known = set(map(self._identity, images))
+        self.matched = 0
+
+    def now(self, path: str) -> str:
+        """The one image whose path ends most like this one, in its folder and name at least; else the path itself."""
+        if not self._known or self._identity(path) in self._known:
+            return path
+        parts = _backwards(path)
+        alike = {image: _shared_length(parts, _backwards(image)) for image in self._by_ending[parts[:2]]}
+        best = [image for image, length in alike.items() if length == max(alike.values())]
+        if len(best) != 1 or (os.path.isfile(path) and not filecmp.cmp(path, best[0], shallow=False)):
+            return path
+        self.matched += 1
+        return self._identity(best[0])
+
+    @cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
+        images = defaultdict(list)
+        for image in self._images:
+            images[_backwards(os.path.abspath(image))[:2]].append(image)
+        return images
+
+
+def identities() -> Callable[[str | Path], str]:
+    """Gives the one spelling of a path, whichever linked folders lead to it."""
+    real_folder = cache(os.path.realpath)
+
+    def identity(path: str | Path) -> str:
+        folder, name = os.path.split(path)
+        return str(path) if str(path).isdecimal() else os.path.join(real_folder(folder), name)
+
+    return identity
+
+
+def paths_from(folder: Path) -> Callable[[str], str]:
+    """Writes a path as seen from `folder`, if the two share more than the root. Anything else stays as it is."""
+    base = Path(os.path.realpath(folder))
+
+    @cache
+    def way_to(parent: str) -> str:
+        if Path(parent).parts[:2] != base.parts[:2]:
+            return parent
+        return Path(os.path.relpath(parent, base)).as_posix()
+
+    def relative(path: str) -> str:
+        parent, name = os.path.split(path)
+        return f"{way_to(parent)}/{name}" if os.path.isabs(path) else path
+
+    return relative
+
+
+def _shared_length(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
+
+
+def _backwards(path: str) -> tuple[str, ...]:
+    return tuple(reversed(re.split(r"[/\\]", unicodedata.normalize("NFC", path))))
 
 
 def _folded(name: str) -> str:

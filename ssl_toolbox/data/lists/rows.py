@@ -46,12 +46,20 @@ def label_key(label: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
-def class_names(records: Sequence[Record], origin: str | Path, keep_numbers: bool = False) -> list[str]:
-    """The classes in sorted order. With `keep_numbers`, labels that are all numbers are their own class indices."""
+def class_names(
+    records: Sequence[Record], origin: str | Path, keep_numbers: bool = False, more: Sequence[str] | None = None
+) -> list[str]:
+    """The classes in sorted order. With `keep_numbers`, labels that are all numbers are their own class indices.
+
+    Args:
+        more: classes that need no image. Unless it is None, there need be no class at all.
+    """
     labels = {record.label for record in records if record.label is not None}
-    if not labels:
+    if not labels and more is None:
         raise DataError(f"{origin} has no labelled image. Label at least one image of each class.")
-    if not (keep_numbers and all(map(is_class_number, labels))):
+    spelt = {label_key(label) for label in labels}
+    labels |= {name for name in more or () if label_key(name) not in spelt}
+    if not (keep_numbers and labels and all(map(is_class_number, labels))):
         return sorted(labels)
     count = max(map(int, labels)) + 1
     if empty := count - len(labels):

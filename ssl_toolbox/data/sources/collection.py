@@ -31,7 +31,11 @@ class Split:
 
 
 def read_splits(
-    train: str | Path, others: Mapping[str, str | Path | None], nested: bool = False, **list_options: Any
+    train: str | Path,
+    others: Mapping[str, str | Path | None],
+    nested: bool = False,
+    unsorted: bool = False,
+    **list_options: Any,
 ) -> dict[str, Split]:
     """The records of each split, from a folder or a list alike. A training folder may hold the other splits."""
     found = find_splits(train) if Path(train).expanduser().is_dir() else {"train": Path(train)}
@@ -46,7 +50,9 @@ def read_splits(
             raise DataError(f"there is no folder or list {origin}. Check the path.")
         if not origin.expanduser().is_dir():
             return read_list(origin, **list_options)
-        return scan_unlabeled(origin) if name == "unlabeled" else scan_classes(origin, nested, origins.values())
+        if name == "unlabeled":
+            return scan_unlabeled(origin)
+        return scan_classes(origin, nested, origins.values(), unsorted and name == "train")
 
     return {name: Split(origin, records(name, origin)) for name, origin in origins.items()}
 
@@ -82,21 +88,33 @@ def collection_source(
     unseen_test_classes: bool,
     merge_unlabeled: bool,
     corrections: Files,
+    more_classes: Sequence[str] | None = None,
 ) -> Source:
-    """The source for a "train" split and any of "unlabeled", "val" and "test"."""
+    """The source for a "train" split and any of "unlabeled", "val" and "test".
+
+    Args:
+        more_classes: classes that need no image. Unless it is None, no image needs a label either.
+    """
     origin = splits["train"].origin
     if corrections and "unlabeled" in splits and not merge_unlabeled:
         raise ConfigError("may label unlabelled images, so set merge_unlabeled=True too.", "corrections")
     splits = _merged(splits) if merge_unlabeled else dict(splits)
-    splits["train"] = Split(origin, apply_corrections(splits["train"].records, corrections))
+    if not (given := splits["train"].records):
+        raise DataError(f"{origin} holds no images. Check the path.")
+    if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
+        held_out = (record.label for name in ("val", "test") if name in splits for record in splits[name].records)
+        more_classes = [*more_classes, *filter(None, set(held_out))]
+    corrected, dropped = apply_corrections(given, corrections, more_classes or ())
+    splits["train"] = Split(origin, corrected)
     train, records = decoding.open(splits["train"])
-    classes = class_names(records, origin, keep_numbers)
+    classes = class_names(records, origin, keep_numbers, more_classes)
     source = Source(
         train.relabeled(class_indices(records, classes, origin)),
         classes,
         pipelines=photo_pipelines(decoding.image_size, grayscale=decoding.grayscale, flip=flip),
         unseen_test_classes=unseen_test_classes,
         unreadable=decoding.unreadable,
+        dropped=dropped,
     )
     if corrections:
         source.train.extras["confirmed"] = torch.tensor([record.confirmed for record in records])

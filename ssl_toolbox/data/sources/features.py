@@ -1,5 +1,6 @@
 """Feature vectors that were computed elsewhere."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -14,18 +15,23 @@ from ssl_toolbox.data.samples import Samples, Source
 
 
 @DATASETS.register_module(name="Features")
-def features(train: str | Path, test: str | Path | None = None, corrections: Files = ()) -> Source:
+def features(
+    train: str | Path, test: str | Path | None = None, corrections: Files = (), classes: Sequence[str] | None = None
+) -> Source:
     """Your own feature vectors, in .npz files with `features` (N, D) and `labels` (N texts; empty if unlabelled).
 
     Args:
         corrections: review files, which name a sample by its row number.
+        classes: further classes, which need no sample yet.
     """
     values, records = _read(train)
-    kept = apply_corrections(records, corrections)
-    classes = class_names(kept, train)
+    kept, dropped = apply_corrections(records, corrections, classes or ())
+    classes = class_names(kept, train, more=classes)
     rows = torch.tensor([record.line for record in kept])
     extras = {"confirmed": torch.tensor([record.confirmed for record in kept])} if corrections else {}
-    source = Source(Samples(values, class_indices(kept, classes, train), extras=extras, rows=rows), classes)
+    source = Source(
+        Samples(values, class_indices(kept, classes, train), extras=extras, rows=rows), classes, dropped=dropped
+    )
     if test is not None:
         test_values, test_records = _read(test)
         if test_values.shape[1] != values.shape[1]:

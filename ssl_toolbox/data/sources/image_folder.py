@@ -1,10 +1,13 @@
 """A folder per class."""
 
+import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_toolbox.core.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.lists.corrections import Files
+from ssl_toolbox.data.lists.folders import class_folders
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source, read_splits
 
@@ -24,6 +27,8 @@ def image_folder(
     check_images: bool = True,
     merge_unlabeled: bool = False,
     corrections: Files = (),
+    classes: Sequence[str] | None = None,
+    unsorted: bool = False,
 ) -> Source:
     """Your own images in a folder per class, with optional unlabeled, val and test folders.
 
@@ -37,8 +42,12 @@ def image_folder(
         check_images: decode every image at start-up, and skip the unreadable ones.
         merge_unlabeled: make the unlabelled images training rows, so that the pool holds the labelled ones too.
         corrections: review files whose `label` column overrides the labels.
+        classes: further classes, which need no image yet.
+        unsorted: the images in `root` itself are unlabelled ones, and an empty folder names a class.
     """
-    splits = read_splits(root, dict(unlabeled=unlabeled, val=val, test=test), nested)
+    splits = read_splits(root, dict(unlabeled=unlabeled, val=val, test=test), nested, unsorted)
+    if unsorted and not nested:
+        classes = [*(classes or ()), *(unicodedata.normalize("NFC", folder.name) for folder in class_folders(root))]
     decoding = Decoding(image_size, grayscale, preload, check_images)
     return collection_source(
         splits,
@@ -48,4 +57,5 @@ def image_folder(
         unseen_test_classes=unseen_test_classes,
         merge_unlabeled=merge_unlabeled,
         corrections=corrections,
+        more_classes=classes,
     )

@@ -1,5 +1,6 @@
 """Lists and CSV files of paths and labels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_toolbox.core.bounds import PositiveInt
@@ -27,6 +28,7 @@ def image_list(
     check_images: bool = True,
     merge_unlabeled: bool = False,
     corrections: Files = (),
+    classes: Sequence[str] | None = None,
 ) -> Source:
     """Your own images in `path label` lists or CSV files. An empty label means unlabelled.
 
@@ -51,4 +53,5 @@ def image_list(
         unseen_test_classes=unseen_test_classes,
         merge_unlabeled=merge_unlabeled,
         corrections=corrections,
+        more_classes=classes,
     )

@@ -181,7 +181,7 @@ def _transformers_model(architecture: Mapping[str, Any], weights: str | None) ->
     options: dict[str, Any] = {"trust_remote_code": False, "dtype": torch.float32}
     if weights is None:
         return _without_unused_parts(AutoModel.from_config(config, **options))
-    with _quiet_transformers():
+    with quiet_transformers():
         model, report = AutoModel.from_pretrained(
             weights, config=config, weights_only=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
@@ -201,7 +201,7 @@ def _without_unused_parts(model: Any) -> nn.Module:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Hides its progress bars, and its table of the unused classifier weights, which reads like a failure."""
     from transformers.utils import logging as their_logging
 

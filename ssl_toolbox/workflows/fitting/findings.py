@@ -1,11 +1,11 @@
 """What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ssl_toolbox.labeling.estimate import Effect, Estimate, Interval
 
-__all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "Prediction", "Round"]
+__all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "LabelRow", "Prediction", "Round"]
 
 
 class LabelIssue(NamedTuple):
@@ -24,6 +24,15 @@ class Prediction(NamedTuple):
     label: str
     confidence: float
     unknown_score: float
+
+
+class LabelRow(NamedTuple):
+    """`confidence` is the probability that the label is right. An image unlike any class has an empty label."""
+
+    path: str
+    label: str
+    source: Literal["given", "corrected", "predicted", "suspect", "dropped"]
+    confidence: float | None
 
 
 class Round(NamedTuple):
@@ -60,6 +69,8 @@ class Findings:
         test: the evaluator's figures on the test set, if there was one.
         notices: sentences on whatever limits the figures, or needs a decision.
         unresolved: some labels could not be checked, so `noise_rate` may be far too low.
+        has_model: False until two classes have a label.
+        suggested_by_names: the paths in `to_label` whose suggestion comes from the class names alone.
         rounds: the earlier ones, oldest first.
     """
 
@@ -79,4 +90,6 @@ class Findings:
     test: dict[str, Any] | None = None
     notices: list[str] = field(default_factory=list)
     unresolved: bool = False
+    has_model: bool = True
+    suggested_by_names: set[str] = field(default_factory=set)
     rounds: list[Round] = field(default_factory=list)

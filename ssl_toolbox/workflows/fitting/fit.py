@@ -1,7 +1,7 @@
 """The `fit` workflow: survey the data, fit the classifier, save it as an ordinary run, and report."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from torch import Tensor
 from ssl_toolbox.core import launcher
 from ssl_toolbox.core.errors import UserError
 from ssl_toolbox.engine.reporting.transcript import transcript
-from ssl_toolbox.workflows.deploying.trained_model import Inputs
+from ssl_toolbox.workflows.deploying.trained_model import Inputs, Predictor
 from ssl_toolbox.workflows.fitting import folder
 from ssl_toolbox.workflows.fitting.findings import Findings
 from ssl_toolbox.workflows.fitting.inputs import data_section, review_files
-from ssl_toolbox.workflows.fitting.rounds import FinishedRound, Fitter, Plan
+from ssl_toolbox.workflows.fitting.plan import Plan
+from ssl_toolbox.workflows.fitting.rounds import FinishedRound, Fitter
 from ssl_toolbox.workflows.training import Result
 
 Corrections = str | Path | Sequence[str | Path] | Mapping[Any, Any]
@@ -34,16 +35,21 @@ class FitResult(Result):
 
     def predict(self, inputs: Inputs) -> list[str]:
         """The likeliest class of each file, image or feature vector."""
-        return self._kept.predictor.predict(inputs)
+        return self._predictor().predict(inputs)
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """Calibrated, with a column for each of `findings.classes`."""
-        return self._kept.predictor.probabilities(inputs)
+        return self._predictor().probabilities(inputs)
 
     def correct(self, corrections: Corrections) -> "FitResult":
         """Another round in the same folder, with these answers too: paths or row numbers, and a class or "drop"."""
         with transcript(), folder.held(self.out):
             return _round(self._kept.fitter, corrections)
+
+    def _predictor(self) -> Predictor:
+        if self._kept.predictor is None:
+            raise UserError("there is no model yet. Give a label in two classes to `correct`, or run `review`.")
+        return self._kept.predictor
 
     def __repr__(self) -> str:
         findings = self.findings
@@ -71,12 +77,14 @@ def fit(
     finetune: int | str = 0,
     seed: int = 0,
     overrides: str = "",
+    classes: Sequence[str] = (),
+    ask: Callable[[str], bool] | None = None,
 ) -> FitResult:
     """Trains on partly and imperfectly labelled images, and writes the review files and a report into `out`.
 
     Args:
-        data: a folder of class folders, a list file, a pair (images or feature vectors, labels), or a Dataset of
-            (image, label). A label of None, "" or -1 means that there is none.
+        data: a folder of class folders or of unsorted images, a list file, a pair (images or feature vectors,
+            labels), or a Dataset of (image, label). A label of None, "" or -1 means none.
         test: more of the same, which only scores the finished model.
         unlabeled: more images, without labels.
         corrections: review files whose `label` column has been filled in, or a mapping from paths or row
@@ -85,6 +93,8 @@ def fit(
         image_size: by default the largest that the data and the hardware afford.
         finetune: how many of the backbone's last blocks to train as well, or "all".
         overrides: changes to the recipe, in the `--other-args` grammar.
+        classes: names of classes that have no label yet. They are kept for later rounds.
+        ask: answers a yes-or-no question, such as whether a new class is a misspelt one. Without it, the report asks.
     """
     if launcher.is_one_of_several():
         raise UserError("fit runs in one process. To use more, give the recipe that it writes to a launcher.")
@@ -92,7 +102,8 @@ def fit(
     with transcript(), folder.held(out):
         section = data_section(data, test, unlabeled, out / "inputs")
         origin = str(data) if isinstance(data, str | Path) else "data given from Python"
-        return _round(Fitter(out, Plan(origin, section, backbone, image_size, finetune, seed, overrides)), corrections)
+        plan = Plan(origin, section, backbone, image_size, finetune, seed, overrides).continuing(out, classes)
+        return _round(Fitter(out, plan, ask), corrections)
 
 
 def _round(fitter: Fitter, corrections: Corrections) -> FitResult:

@@ -9,17 +9,20 @@ from typing import Any
 
 import filelock
 
-from ssl_toolbox.core.checkpoint import METRICS
-from ssl_toolbox.core.errors import DataError, Interrupted, RunFolderError
+from ssl_toolbox.core.checkpoint import BEST, LATEST, METRICS, leave_out_shared
+from ssl_toolbox.core.errors import CheckpointError, DataError, Interrupted, RunFolderError
 from ssl_toolbox.core.files import remedy_for
 from ssl_toolbox.data.lists.corrections import GATHERED, read_corrections
 from ssl_toolbox.engine.saving.run_folder import CONFIG, LOG, RunFolder
 from ssl_toolbox.engine.stopping import StopRequest
+from ssl_toolbox.workflows.outputs import begins_with
 
 logger = logging.getLogger(__name__)
 
 RECIPE, REPORT, CORRECTIONS = "recipe.py", "report.html", GATHERED
 ISSUES, PREDICTIONS, TO_LABEL, GUESSES = "label_issues.csv", "predictions.csv", "to_label.csv", "guesses.npz"
+LABELS, LABEL_COLUMNS = "labels.csv", ("path", "label", "source", "confidence")
+PLAN, ANSWERS = "fit_plan.json", "review_answers.csv"
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
 _RESULTS = (
@@ -29,6 +32,8 @@ _RESULTS = (
     PREDICTIONS,
     TO_LABEL,
     GUESSES,
+    ANSWERS,
+    PLAN,
     METRICS,
     CONFIG,
     LOG,
@@ -36,6 +41,7 @@ _RESULTS = (
     "events.out.*",
     RECIPE,
 )
+_OTHER_LABELS = "fit_labels.csv"
 _LOCK = ".lock"
 # A round is written under the first name. The second says that it is whole, and the third that it may move in.
 _UNFINISHED, _FINISHED, _MOVING_IN, _MOVED_OUT = ".unfinished", ".finished", ".moving-in", ".moved-out"
@@ -89,6 +95,9 @@ def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[st
                 earlier.append(folder / CORRECTIONS)
             else:
                 logger.warning("The earlier answers in %s are for other data, and do not apply.", folder / CORRECTIONS)
+    if has_answers(reviewed := (out / ANSWERS).resolve()):
+        logger.info("The answers given in the browser apply too.")
+        earlier.append(reviewed)
     return [str(file) for file in (*earlier, *files)]
 
 
@@ -122,6 +131,11 @@ def next_round(out: Path, recipe: str, answers: bytes) -> Iterator[Path]:
         _swap(out)
 
 
+def labels_file(out: Path) -> Path:
+    """Where the table of all labels goes. A list of the user's own may well have its usual name."""
+    return out / (_OTHER_LABELS if (out / LABELS).exists() and not _is_our_table(out / LABELS) else LABELS)
+
+
 def earlier_rounds(out: Path) -> list[Path]:
     """The folders of the finished rounds, oldest first. The last is `out` itself."""
     archives = [path for path in out.glob("earlier-*") if path.name.removeprefix("earlier-").isdecimal()]
@@ -145,7 +159,25 @@ def _swap(out: Path) -> None:
             numbers = [int(path.name.removeprefix("earlier-")) for path in earlier_rounds(out)[:-1]]
             archive = moved_out.rename(out / f"earlier-{max(numbers, default=0) + 1}")
             logger.info("The earlier results are now in %s.", archive)
+            _keep_one_backbone(out, archive)
         moving_in.rmdir()
+
+
+def _keep_one_backbone(out: Path, archive: Path) -> None:
+    """It is nearly all of a checkpoint's size. A round that a release without plans wrote stays as it is."""
+    if (archive / PLAN).exists() and (archive / LATEST).exists() and (out / LATEST).exists():
+        twins = (archive / BEST).exists() and (archive / BEST).samefile(archive / LATEST)
+        with suppress(CheckpointError, RunFolderError):  # then it merely stays large
+            leave_out_shared(archive / LATEST, out / LATEST, "encoder.")
+        if twins:
+            link_best(archive)
+
+
+def link_best(folder: Path) -> None:
+    """Makes the best checkpoint another name of the latest, where the file system can."""
+    with suppress(OSError):
+        (link := folder / f".{BEST}.partial").hardlink_to(folder / LATEST)
+        link.replace(folder / BEST)
 
 
 def _move(paths: Sequence[Path], folder: Path) -> None:
@@ -162,4 +194,9 @@ def _bytes_of(path: Path) -> bytes:
 
 
 def _results_in(out: Path) -> list[Path]:
-    return [path for pattern in _RESULTS for path in sorted(out.glob(pattern))]
+    ours = [path for path in (out / LABELS, out / _OTHER_LABELS) if _is_our_table(path)]
+    return ours + [path for pattern in _RESULTS for path in sorted(out.glob(pattern))]
+
+
+def _is_our_table(path: Path) -> bool:
+    return path.is_file() and begins_with(path, LABEL_COLUMNS)

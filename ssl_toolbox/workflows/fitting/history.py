@@ -63,6 +63,5 @@ def _keys(found: Survey) -> np.ndarray:
     if found.encoder is None:
         contents = (row.tobytes() for row in found.features[:, :64].numpy())
     else:
-        paths = (found.samples.name(position) for position in range(len(found.samples)))
-        contents = (os.fsencode("/".join(path.split(os.sep)[-2:])) for path in paths)
+        contents = (os.fsencode("/".join(path.split(os.sep)[-2:])) for path in found.names)
     return np.frombuffer(b"".join(hashlib.blake2b(each, digest_size=8).digest() for each in contents), np.uint64)

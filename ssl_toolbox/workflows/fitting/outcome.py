@@ -1,6 +1,7 @@
 """From a survey, its solution and the saved model to what `fit` reports."""
 
 import logging
+import shlex
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.labeling.duplicates import find_leaks
-from ssl_toolbox.labeling.notices import is_unresolved, notices_of
+from ssl_toolbox.labeling.notices import is_unresolved
 from ssl_toolbox.labeling.novelty import UNKNOWN
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.workflows.deploying.trained_model import Predictor
 from ssl_toolbox.workflows.fitting import folder
+from ssl_toolbox.workflows.fitting.advice import Advice
 from ssl_toolbox.workflows.fitting.findings import Effect, Estimate, Findings, Prediction
 from ssl_toolbox.workflows.fitting.survey import Survey, features_of
-from ssl_toolbox.workflows.training import Result
 
 logger = logging.getLogger(__name__)
 
@@ -24,29 +25,33 @@ TO_LABEL = 100
 
 
 def gather_findings(
-    origin: str, found: Survey, solution: Solution, recipe: dict[str, Any], result: Result, predictor: Predictor
+    origin: str, advice: Advice, recipe: dict[str, Any], predictions: dict[int, Prediction], metrics: dict[str, Any]
 ) -> Findings:
-    samples, classes, test = found.samples, found.data.classes, found.data.splits.get("test")
-    predictions = _predictions(found, solution, predictor, recipe)
-    deepest = slice(-solution.geometry.spaces[-1].center.numel(), None)
+    found, solution = advice.found, advice.solution
+    test, deepest = found.data.splits.get("test"), slice(-len(advice.geometry.spaces[-1].center), None)
     leaks = [] if test is None else find_leaks(found.features[:, deepest], features_of(test)[:, deepest])
+    to_label = advice.to_label(TO_LABEL).tolist()
+    by_names = [row for row in to_label if advice.by_names[row]]
+    suggested = predictions | advice.predictions(by_names)
     return Findings(
         origin=origin,
         recipe=_in_words(recipe, solution),
-        classes=classes,
-        class_counts=torch.bincount(found.data.splits["labeled"].labels, minlength=len(classes)).tolist(),
-        estimate=solution.estimate,
-        noise_rate=float(solution.verdicts.wrong.mean()),
-        issues=found.issues(solution),
+        classes=advice.classes,
+        class_counts=advice.class_counts.tolist(),
+        estimate=solution.estimate if solution else None,
+        noise_rate=float(solution.verdicts.wrong.mean()) if solution else 0.0,
+        issues=advice.issues(),
         predictions=list(predictions.values()),
-        to_label=[predictions[position] for position in solution.to_label(TO_LABEL).tolist()],
-        duplicates=_duplicates(found, solution.geometry.duplicate_of),
-        leaks=[(test.name(copy), samples.name(original)) for copy, original in leaks if test],
+        to_label=[suggested[row] for row in to_label],
+        duplicates=_duplicates(found, advice.geometry.duplicate_of),
+        leaks=[(test.name(copy), found.names[original]) for copy, original in leaks if test],
         unreadable=found.data.unreadable,
-        training_curve=[(int(step), loss) for step, loss in result.metrics["losses"]],
-        test=result.metrics if test else None,
-        notices=notices_of(solution.verdicts, classes),
-        unresolved=is_unresolved(solution.verdicts),
+        training_curve=[(int(step), loss) for step, loss in metrics.get("losses", ())],
+        test=metrics if test and solution else None,
+        notices=advice.notices(),
+        unresolved=solution is not None and is_unresolved(solution.verdicts),
+        has_model=solution is not None,
+        suggested_by_names={found.names[row] for row in by_names},
     )
 
 
@@ -59,7 +64,7 @@ def _duplicates(found: Survey, duplicate_of: torch.Tensor) -> list[list[tuple[st
     return list(clusters.values())
 
 
-def _predictions(
+def predictions_of(
     found: Survey, solution: Solution, predictor: Predictor, recipe: dict[str, Any]
 ) -> dict[int, Prediction]:
     """The saved model's answer for each unlabelled sample, by position.
@@ -82,17 +87,17 @@ def _predictions(
     return predictions
 
 
-def _in_words(recipe: dict[str, Any], solution: Solution) -> dict[str, str]:
+def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, str]:
     model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
     words = {"Features": "given by you"}
     if "backbone" in model:
         state = f"fine-tuned ({model['finetune']} blocks)" if model.get("finetune") else "frozen"
+        words = {"Backbone": f"{model['backbone']}, pretrained, {state}", "Image size": f"{model['image_size']} px"}
+    if solution is None:
+        return words
+    if "backbone" in model:
         shares = zip(model["depths"], solution.mix, strict=True)
-        words = {
-            "Backbone": f"{model['backbone']}, pretrained, {state}",
-            "Image size": f"{model['image_size']} px",
-            "Depths": ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share),
-        }
+        words["Depths"] = ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share)
         if "blocks" in model:
             words["Depths"] += ". The later blocks are left out of the saved model."
     words["Trainer"] = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
@@ -111,13 +116,15 @@ def figures_of(findings: Findings) -> dict[str, Any]:
         "notices": findings.notices,
         "class_counts": dict(zip(findings.classes, findings.class_counts, strict=True)),
         "unlabeled": len(findings.predictions),
-        "unknown": sum(not prediction.label for prediction in findings.predictions),
+        "unknown": sum(prediction.unknown_score > UNKNOWN for prediction in findings.predictions),
         **{name: len(getattr(findings, name)) for name in ("issues", "duplicates", "leaks", "unreadable")},
     }
 
 
 def log_summary(findings: Findings, out: Path) -> None:
-    if (estimate := findings.estimate) is None:
+    if not findings.has_model:
+        logger.info("There is no model yet, as that takes a label in two classes.")
+    elif (estimate := findings.estimate) is None:
         logger.info("There are too few labels to estimate the accuracy.")
     else:
         logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
@@ -136,7 +143,10 @@ def log_summary(findings: Findings, out: Path) -> None:
         logger.warning(
             "%d test images nearly duplicate training images, which flatters the score.", len(findings.leaks)
         )
-    logger.info("%s labels look wrong: see %s.", f"{len(findings.issues):,}", out / folder.ISSUES)
+    if findings.has_model:
+        logger.info("%s labels look wrong: see %s.", f"{len(findings.issues):,}", out / folder.ISSUES)
     if findings.to_label:
         logger.info("Label these %d next: %s.", len(findings.to_label), out / folder.TO_LABEL)
     logger.info("The report is %s.", out / folder.REPORT)
+    if (findings.issues or findings.to_label) and "Backbone" in findings.recipe:
+        logger.info("To review and label in the browser: ssl-toolbox review %s", shlex.quote(str(out)))

@@ -81,7 +81,7 @@ def classifier_for(draft: Mapping[str, Any]) -> FeatureClassifier:
 
 
 def final_recipe(
-    found: "Survey", solution: Solution, seed: int, finetune: int | str, overrides: str
+    found: "Survey", solution: Solution | None, seed: int, finetune: int | str, overrides: str
 ) -> tuple[dict[str, Any], list[str]]:
     """The recipe, and those of its overridden keys that make its model other than the `solution`."""
     solved = {
@@ -93,6 +93,8 @@ def final_recipe(
         "evaluation": {"report": "last"},  # the test set must not pick a checkpoint
         "log": {"progress": False, "tensorboard": False},
     }
+    if solution is None:
+        return load_config(solved, overrides), []
     if finetune and found.encoder is not None:
         recipe = finetuning_recipe(solved, found.encoder, finetune, len(found.samples))
         return load_config(recipe, overrides), _uncovered(recipe, overrides)

@@ -48,7 +48,7 @@ def write_report(findings: Findings, path: Path) -> None:
 
 
 def _lists(findings: Findings) -> dict[str, object]:
-    unlike = [prediction for prediction in findings.predictions if not prediction.label]
+    unlike = [prediction for prediction in findings.predictions if not prediction.label and findings.has_model]
     conflicts: list[list[tuple[str, str | None]]] = []
     copies: list[list[tuple[str, str | None]]] = []
     for group in findings.duplicates:
@@ -85,8 +85,8 @@ def _charts(findings: Findings) -> dict[str, object]:
         "unscored": sum(row.recall is None for row in classes),
         "matrix": findings.estimate and charts.matrix(findings.estimate.confusion, findings.classes, _MATRIX_CLASSES),
         "loss": charts.curve(findings.training_curve),
-        "confidence": charts.histogram([each.confidence for each in findings.predictions]),
-        "unknown": charts.histogram([each.unknown_score for each in findings.predictions]),
+        "confidence": findings.has_model and charts.histogram([each.confidence for each in findings.predictions]),
+        "unknown": findings.has_model and charts.histogram([each.unknown_score for each in findings.predictions]),
     }
 
 

@@ -1,16 +1,20 @@
 """One round of `fit`, from the data and the answers so far to a folder of results."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.checkpoint import LATEST
 from ssl_toolbox.core.config_files import config_text
 from ssl_toolbox.core.errors import Interrupted, first_few
+from ssl_toolbox.core.relocation import WRITTEN_IN
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.lists.corrections import read_corrections
 from ssl_toolbox.data.lists.spreadsheets import csv_bytes
@@ -18,87 +22,116 @@ from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.labeling.classifier import FeatureClassifier
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.trainers.propagation import Propagation
 from ssl_toolbox.workflows.deploying.trained_model import Predictor, load
 from ssl_toolbox.workflows.fitting import folder
+from ssl_toolbox.workflows.fitting.advice import Adviser
 from ssl_toolbox.workflows.fitting.findings import Findings
 from ssl_toolbox.workflows.fitting.history import History
-from ssl_toolbox.workflows.fitting.outcome import figures_of, gather_findings, log_summary
+from ssl_toolbox.workflows.fitting.outcome import figures_of, gather_findings, log_summary, predictions_of
+from ssl_toolbox.workflows.fitting.plan import Plan
 from ssl_toolbox.workflows.fitting.recipe import classifier_for, draft_recipe, final_recipe
 from ssl_toolbox.workflows.fitting.report import write_report
+from ssl_toolbox.workflows.fitting.spelling import near_misses
 from ssl_toolbox.workflows.fitting.survey import Survey, survey
-from ssl_toolbox.workflows.fitting.tables import write_tables
+from ssl_toolbox.workflows.fitting.tables import seen_from, write_tables
 from ssl_toolbox.workflows.training import Result, run_config
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What stays the same from round to round: `fit`'s arguments, with the data as a config's section."""
-
-    origin: str
-    section: dict[str, Any]
-    backbone: str | None = None
-    image_size: int | None = None
-    finetune: int | str = 0
-    seed: int = 0
-    overrides: str = ""
-
-
 class FinishedRound(NamedTuple):
+    """Until two classes have a label, there is no `predictor`, and no file at `checkpoint`."""
+
     fitter: "Fitter"
     checkpoint: Path
     metrics: dict[str, Any]
     findings: Findings
-    predictor: Predictor
+    predictor: Predictor | None
     report: str
 
 
 class Fitter:
-    """Runs rounds in a folder that the caller holds. Its classifier keeps what does not depend on the labels."""
+    """Runs rounds in a folder that the caller holds. Its classifier keeps what does not depend on the labels.
 
-    def __init__(self, out: Path, plan: Plan) -> None:
-        self.out, self.plan = out, plan
-        self._draft = draft_recipe(plan.section, plan.seed, bool(plan.finetune), plan.overrides)
-        self.classifier: FeatureClassifier = classifier_for(self._draft)
+    Args:
+        ask: answers a yes-or-no question.
+    """
 
-    def survey(self, answers: Sequence[str]) -> Survey:
-        plan, draft = self.plan, self._draft
+    def __init__(self, out: Path, plan: Plan, ask: Callable[[str], bool] | None = None) -> None:
+        self.out, self.plan, self._ask = out, plan, ask
+        self.classifier = classifier_for(self._draft())
+
+    def adviser(self, answers: Sequence[str]) -> Adviser:
+        """Reads the data under these review files, and computes or fetches its features."""
+        plan, draft = self.plan, self._draft()
         section, device = draft["data"] | {"corrections": list(answers)}, select_device(draft["train"]["device"])
-        return survey(section, plan.backbone, plan.image_size, draft["seed"], device, plan.finetune)
+        return Adviser(
+            survey(section, plan.backbone, plan.image_size, draft["seed"], device, plan.finetune), self.classifier
+        )
 
     def run_round(self, corrections: Sequence[str | Path] = ()) -> FinishedRound:
-        out, plan = self.out, self.plan
+        out, draft = self.out, self._draft()
         files = folder.correction_files(
-            [*_listed(self._draft["data"].get("corrections")), *corrections], out, plan.section
+            [*_listed(draft["data"].get("corrections")), *corrections], out, self.plan.section
         )
-        answers = read_corrections(files)
-        found = self.survey(files)
-        solution = found.fit(self.classifier)
-        recipe, uncovered = final_recipe(found, solution, self._draft["seed"], plan.finetune, plan.overrides)
-        recipe["data"]["corrections"] = [str(out.absolute() / folder.CORRECTIONS)] if answers else []
-        gathered = csv_bytes(["path", "label"], ((image, each.label) for image, each in answers.items()))
+        adviser, notices = self._with_spelling_settled(files)
+        found, advice = adviser.found, adviser.advise()
+        model = found.config["model"]
+        self.plan = plan = replace(self.plan, backbone=model.get("backbone"), image_size=model.get("image_size"))
+        recipe, uncovered = final_recipe(found, advice.solution, draft["seed"], plan.finetune, plan.overrides)
+        answers = _gathered(files, found, out)
+        recipe["data"]["corrections"] = [os.path.join(os.path.realpath(out), folder.CORRECTIONS)] if answers else []
+        recipe[WRITTEN_IN] = os.path.realpath(out)
 
-        with folder.next_round(out, config_text(recipe), gathered if answers else b"") as stage:
-            result = _train(recipe, stage, found, solution, files)
-            predictor, history = (
-                load(result.checkpoint, recipe, device=recipe["train"]["device"]),
-                History(found, solution),
-            )
-            findings = gather_findings(plan.origin, found, solution, recipe, result, predictor)
-            notices = findings.notices + _beyond_the_estimate(uncovered, plan.finetune)
-            findings = replace(findings, notices=notices, rounds=history.rounds(out))
-            metrics = result.metrics | figures_of(findings)
-            history.write(stage)
-            write_tables(stage, findings)
+        with folder.next_round(out, config_text(recipe), answers) as stage:
+            metrics: dict[str, Any] = {}
+            predictor, rounds = None, []
+            if advice.solution is None:
+                predictions = advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist())
+            else:
+                result = _train(recipe, stage, found, advice.solution, files)
+                metrics, predictor = result.metrics, load(result.checkpoint, recipe, device=recipe["train"]["device"])
+                predictions = predictions_of(found, advice.solution, predictor, recipe)
+                notices += _beyond_the_estimate(uncovered, plan.finetune)
+                history = History(found, advice.solution)
+                rounds = history.rounds(out)
+                history.write(stage)
+            findings = gather_findings(plan.origin, advice, recipe, predictions, metrics)
+            findings = replace(findings, notices=notices + findings.notices, rounds=rounds)
+            metrics = metrics | figures_of(findings)
+            write_tables(stage, out, findings, advice.label_rows(predictions))
             write_report(findings, stage / folder.REPORT)
             RunFolder(stage).write_metrics(metrics)
+            plan.write(stage, out)
         log_summary(findings, out)
         report = (out / folder.REPORT).read_text("utf-8")
-        return FinishedRound(self, out / result.checkpoint.name, metrics, findings, predictor, report)
+        return FinishedRound(self, out / LATEST, metrics, findings, predictor, report)
+
+    def _draft(self) -> dict[str, Any]:
+        plan = self.plan
+        return draft_recipe(plan.data_section(), plan.seed, bool(plan.finetune), plan.overrides)
+
+    def _with_spelling_settled(self, answers: Sequence[str]) -> tuple[Adviser, list[str]]:
+        """Asks about each new class that looks like a misspelt one, or else gives a notice of it."""
+        adviser = self.adviser(answers)
+        misses = near_misses(adviser.found, self.plan)
+        if self._ask is None or not misses:
+            return adviser, [miss.notice() for miss in misses]
+        for miss in misses:
+            if self._ask(miss.question()):
+                self.plan = self.plan.with_class_renamed(miss.written, self.plan.renamed.get(miss.likely, miss.likely))
+            else:
+                self.plan = self.plan.with_class(miss.written)
+        return self.adviser(answers), []
+
+
+def _gathered(files: Sequence[str], found: Survey, out: Path) -> bytes:
+    """All the answers as one file; empty without any."""
+    answers = read_corrections(files, [*found.names, *found.data.dropped, *found.data.unreadable]) if files else {}
+    rows = seen_from(out, ((image, answer.label) for image, answer in answers.items()))
+    return csv_bytes(["path", "label"], rows) if answers else b""
 
 
 def _train(recipe: dict[str, Any], stage: Path, found: Survey, solution: Solution, answers: Sequence[str]) -> Result:
@@ -117,10 +150,13 @@ def _train(recipe: dict[str, Any], stage: Path, found: Survey, solution: Solutio
         logger.info("Fine-tuning comes next. It takes far longer, and its log gives the time left.")
     try:
         with transcript() as messages, nullcontext() if finetuning else messages.warnings_only():
-            return run_config(recipe, stage, resume=True, build=build)
+            result = run_config(recipe, stage, resume=True, build=build)
     except Interrupted as error:
         message = "stopped. The folder's earlier results are untouched, and the same command carries on."
         raise Interrupted(message, error.args[1]) from None
+    if result.metrics.get("best", {}).get("step") == result.metrics["step"]:
+        folder.link_best(stage)
+    return result
 
 
 def _beyond_the_estimate(uncovered: Sequence[str], finetune: int | str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,6 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.samples import Samples
-from ssl_toolbox.labeling.classifier import FeatureClassifier
-from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
@@ -31,19 +30,18 @@ class Survey:
     encoder: Encoder | None
     config: dict[str, Any]
 
-    @property
+    @cached_property
     def features(self) -> Tensor:
         return features_of(self.samples)
 
-    def fit(self, classifier: FeatureClassifier) -> Solution:
-        extras, widths = self.samples.extras, self.encoder.widths if self.encoder else None
-        known = (self.samples.labels, extras.get("group"), extras.get("confirmed"), range(len(self.data.classes)))
-        return classifier.set_params(widths=widths).fit(self.features, *known).solution_
+    @cached_property
+    def names(self) -> list[str]:
+        """Each sample's absolute path, or its row number."""
+        return [self.samples.name(position) for position in range(len(self.samples))]
 
-    def issues(self, solution: Solution) -> list[LabelIssue]:
-        verdicts, order = solution.verdicts, solution.rows.argsort()
-        columns = (each[order] for each in (verdicts.flagged, verdicts.suggested, verdicts.wrong))
-        return label_issues(self.samples.subset(solution.rows[order]), self.data.classes, *columns)
+    @property
+    def confirmed(self) -> Tensor:
+        return self.samples.extras.get("confirmed", torch.zeros(len(self.samples), dtype=torch.bool))
 
 
 def survey(
@@ -57,14 +55,15 @@ def survey(
     """Says what the data holds, then computes or fetches its features."""
     has_images = section["type"] != "Features"
     unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
-    data = build_dataset({**section, **unchecked, "cache_features": False}, seed)
-    count = len(_training_samples(data))
-    _announce(data, count)
+    data = build_dataset({**section, **unchecked, "cache_features": False}, seed, needs_labels=False)
+    listed = _training_samples(data)
+    count, named = len(listed), _labeled_classes(data)
+    _announce(data, listed)
     if not has_images:
         if backbone or image_size or finetune:
             raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
-        model: dict[str, Any] = {"type": "probe", "widths": [len(data.splits["labeled"].item(0))]}
-        return Survey(data, _training_samples(data), None, {"data": section, "model": model})
+        model: dict[str, Any] = {"type": "probe", "widths": [len(listed.item(0))]}
+        return Survey(data, listed, None, {"data": section, "model": model})
 
     name = (
         str(Path(backbone).expanduser().absolute()) if backbone and Path(backbone).expanduser().is_dir() else backbone
@@ -76,9 +75,8 @@ def survey(
     section = {**section, "cache_features": True}
     if finetune != "all" and int(finetune) > len(encoder.blocks):
         raise ConfigError(f"is {finetune}, but the backbone has {len(encoder.blocks)} blocks. Use 'all'.", "--finetune")
-    data = build_dataset(section, seed, encoder=lambda: encoder)
-    present = set(data.splits["labeled"].labels.tolist())
-    if empty := [name for number, name in enumerate(data.classes) if number not in present]:
+    data = build_dataset(section, seed, encoder=lambda: encoder, needs_labels=False)
+    if empty := sorted(named - _labeled_classes(data)):
         raise DataError(f"no image of the class {first_few(empty)} is readable. Replace its files, or remove them.")
     return Survey(data, _training_samples(data), encoder, {"data": section, "model": model})
 
@@ -101,23 +99,32 @@ def label_issues(
 
 def _training_samples(data: Data) -> Samples:
     """The pool with its labels, if it holds the labelled samples; otherwise those alone."""
-    labeled, pool = data.splits["labeled"], data.splits["unlabeled"]
+    labeled, pool = data.splits.get("labeled"), data.splits["unlabeled"]
+    if labeled is None:
+        return pool
     if pool.items is not labeled.items:
         return labeled
     label_of_row = torch.full((len(pool.items),), NO_LABEL).index_put((labeled.rows,), labeled.labels)
     return pool.relabeled(label_of_row[pool.rows])
 
 
-def _announce(data: Data, count: int) -> None:
-    labeled, classes = data.splits["labeled"], data.classes
-    if len(classes) < 2:
-        raise DataError(f"the data has only the class '{classes[0]}'. Label images of at least two classes.")
-    sizes = zip(classes, torch.bincount(labeled.labels, minlength=len(classes)).tolist(), strict=True)
+def _labeled_classes(data: Data) -> set[str]:
+    return {data.classes[number] for number in _training_samples(data).labels.unique().tolist() if number != NO_LABEL}
+
+
+def _announce(data: Data, samples: Samples) -> None:
+    labels, classes = samples.labels[samples.labels != NO_LABEL], data.classes
+    if len(labels) == len(samples) and len(labels.unique()) < 2:
+        raise DataError(
+            f"the data has only the class '{classes[labels[0]]}'. Label images of at least two classes, "
+            "or give the folder that holds the unsorted images themselves."
+        )
+    sizes = zip(classes, labels.bincount(minlength=len(classes)).tolist(), strict=True)
+    listed = f" ({first_few(f'{name} {size:,}' for name, size in sizes)})" if classes else ""
     test = "".join(
         f"; {len(data.splits[name]):,} held out as '{name}'" for name in ("val", "test") if name in data.splits
     )
     logger.info(
-        "Found %s labelled samples in %d classes (%s), and %s unlabelled%s.",
-        *(f"{len(labeled):,}", len(classes), first_few(f"{name} {size:,}" for name, size in sizes)),
-        *(f"{count - len(labeled):,}", test),
+        "Found %s labelled samples in %d classes%s, and %s unlabelled%s.",
+        *(f"{len(labels):,}", len(classes), listed, f"{len(samples) - len(labels):,}", test),
     )

@@ -1,21 +1,35 @@
-"""The CSV files that `fit` and `audit` write."""
+"""The CSV files that `fit` and `audit` write. Their paths start from their own folder, so a project can be moved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ssl_toolbox.data.lists.corrections import DROP
+from ssl_toolbox.data.lists.paths import paths_from
 from ssl_toolbox.data.lists.spreadsheets import write_csv
-from ssl_toolbox.workflows.fitting.findings import Findings, LabelIssue
-from ssl_toolbox.workflows.fitting.folder import ISSUES, PREDICTIONS, TO_LABEL
+from ssl_toolbox.workflows.fitting.findings import Findings, LabelIssue, LabelRow
+from ssl_toolbox.workflows.fitting.folder import ISSUES, LABEL_COLUMNS, PREDICTIONS, TO_LABEL, labels_file
 
 
-def write_issues(path: Path, issues: Sequence[LabelIssue], fill: str | None = None) -> None:
+def write_issues(path: Path, issues: Sequence[LabelIssue], fill: str | None = None, home: Path | None = None) -> None:
+    """With `home`, the folder that the file will lie in, the paths start from there."""
     rows = ((*issue, {None: "", "relabel": issue.suggested_label, "drop": DROP}[fill]) for issue in issues)
-    write_csv(path, [*LabelIssue._fields, "label"], rows)
+    write_csv(path, [*LabelIssue._fields, "label"], rows if home is None else seen_from(home, rows))
 
 
-def write_tables(out: Path, findings: Findings) -> None:
-    write_issues(out / ISSUES, findings.issues)
-    write_csv(out / PREDICTIONS, ["path", "label", "confidence", "unknown_score"], findings.predictions)
+def write_tables(folder: Path, out: Path, findings: Findings, labels: Sequence[LabelRow]) -> None:
+    """Into `folder`, whose files will move to `out`."""
+    write_issues(folder / ISSUES, findings.issues, home=out)
+    write_csv(folder / labels_file(out).name, LABEL_COLUMNS, seen_from(out, labels))
+    header = ["path", "label", "confidence", "unknown_score"]
+    write_csv(folder / PREDICTIONS, header, seen_from(out, findings.predictions))
     header = ["path", "suggested_label", "confidence", "unknown_score", "label"]
-    write_csv(out / TO_LABEL, header, ((*prediction, "") for prediction in findings.to_label))
+    rows = [(*prediction, "") for prediction in findings.to_label]
+    if named := findings.suggested_by_names:
+        header, rows = [*header, "note"], [(*row, "model-labelled from the names" * (row[0] in named)) for row in rows]  # type: ignore[misc]
+    write_csv(folder / TO_LABEL, header, seen_from(out, rows))
+
+
+def seen_from(out: Path, rows: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
+    relative = paths_from(out)
+    return ((relative(path), *rest) for path, *rest in rows)

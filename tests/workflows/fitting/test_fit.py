@@ -87,7 +87,7 @@ def fill(path, answers, **dialect):
 def test_fit_finds_the_wrong_labels_and_labels_the_rest(fitted, home):
     issues = table(fitted / "label_issues.csv")
     assert list(issues[0]) == ["path", "given_label", "suggested_label", "score", "label"]
-    found = {(Path(row["path"]).relative_to(home / "photos").as_posix(), row["suggested_label"]) for row in issues}
+    found = {(row["path"].removeprefix("../photos/"), row["suggested_label"]) for row in issues}
     assert found == {("007/wrong0.png", "NA"), ("NA/wrong1.png", "'=blé")}
     predictions = table(fitted / "predictions.csv")
     assert list(predictions[0]) == ["path", "label", "confidence", "unknown_score"]
@@ -110,7 +110,7 @@ def test_the_checkpoint_predicts_from_images_without_the_backbones_files(fitted,
     try:
         assert ssl_toolbox.evaluate(fitted)["top1"] == 100
         rows = [row for row in table(fitted / "predictions.csv") if row["label"]]
-        confidence = ssl_toolbox.load(fitted).probabilities([row["path"] for row in rows]).amax(1)
+        confidence = ssl_toolbox.load(fitted).probabilities([fitted / row["path"] for row in rows]).amax(1)
     finally:
         (home / "away").rename(home / "net")
     assert confidence.tolist() == pytest.approx([float(row["confidence"]) for row in rows], abs=0.01)

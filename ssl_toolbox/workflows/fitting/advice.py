@@ -1,0 +1,152 @@
+"""What the model makes of each sample under a set of labels. `fit` writes it down, and `review` keeps it up to date."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.errors import first_few
+from ssl_toolbox.labeling.classifier import FeatureClassifier
+from ssl_toolbox.labeling.first_labels import diverse_batch, weight_of_names
+from ssl_toolbox.labeling.notices import notices_of
+from ssl_toolbox.labeling.novelty import UNKNOWN
+from ssl_toolbox.labeling.solution import Solution
+from ssl_toolbox.labeling.space import CHUNK_ROWS
+from ssl_toolbox.models.encoders.class_names import NameReader
+from ssl_toolbox.workflows.fitting.findings import LabelIssue, LabelRow, Prediction
+from ssl_toolbox.workflows.fitting.survey import Survey, label_issues
+
+_LABELS_THAT_OUTWEIGH_NAMES = 10  # in each class
+
+
+class Adviser:
+    """Holds the features, and all that does not depend on the labels. One thread at a time may ask it."""
+
+    def __init__(self, found: Survey, classifier: FeatureClassifier) -> None:
+        self.found = found
+        self.classifier = classifier.set_params(widths=found.encoder.widths if found.encoder else None)
+
+    def advise(
+        self, labels: Tensor | None = None, classes: Sequence[str] | None = None, confirmed: Tensor | None = None
+    ) -> "Advice":
+        """For the survey's own labels, or for these: a position in `classes` for each sample, or `NO_LABEL`."""
+        found = self.found
+        labels, classes = found.samples.labels if labels is None else labels, classes or found.data.classes
+        return Advice(self, labels, list(classes), found.confirmed if confirmed is None else confirmed)
+
+    @cached_property
+    def name_reader(self) -> NameReader | None:
+        encoder = self.found.encoder
+        return None if encoder is None else NameReader.of(self.found.config["model"]["backbone"], encoder)
+
+
+class Advice:
+    """Each tensor has a row per sample. Later advice leaves it as it is.
+
+    Attributes:
+        solution: None until two classes have a label.
+        guesses, confidence: the likeliest class, or `NO_LABEL`, and its probability. A labelled sample is held out.
+        by_names: marks the guesses that the class names decided, rather than the labels.
+        names_weight: how much the names still count, from 0 to 1.
+        wrong: the probability that the given label is wrong.
+        flagged, suggested: the labels worth a look, and the likeliest other class of each.
+    """
+
+    def __init__(self, adviser: Adviser, labels: Tensor, classes: list[str], confirmed: Tensor) -> None:
+        found, count = adviser.found, len(labels)
+        self.found, self.labels, self.classes, self.confirmed = found, labels, classes, confirmed
+        self.class_counts = labels[labels != NO_LABEL].bincount(minlength=len(classes))
+        self.guesses, self.confidence = torch.full_like(labels, NO_LABEL), torch.zeros(count)
+        self.wrong, self.suggested = torch.zeros(count), labels.clone()
+        self.flagged, self.by_names = torch.zeros(count, dtype=torch.bool), torch.zeros(count, dtype=torch.bool)
+        self.names_weight = 0.0
+        self.solution: Solution | None = None
+        if self.class_counts.count_nonzero() < 2:
+            self.geometry = adviser.classifier.geometry_of(found.features, len(classes))
+        else:
+            groups = found.samples.extras.get("group")
+            self._take(adviser.classifier.fit(found.features, labels, groups, confirmed, range(len(classes))).solution_)
+        wanted = (
+            len(classes) > 1 and self.class_counts.min() < _LABELS_THAT_OUTWEIGH_NAMES and (labels == NO_LABEL).any()
+        )
+        if wanted and adviser.name_reader:
+            self._hear_names(adviser.name_reader)
+
+    @property
+    def unknown_scores(self) -> Tensor:
+        return self.solution.unknown_scores if self.solution else torch.zeros(len(self.labels))
+
+    def to_label(self, count: int, skip: Tensor | None = None) -> Tensor:
+        """Unlabelled rows, most useful first, and none of the rows in `skip`."""
+        if self.solution:
+            return self.solution.to_label(count, skip)
+        return diverse_batch(self.geometry, self.labels, count, skip)
+
+    def issues(self) -> list[LabelIssue]:
+        samples = self.found.samples.relabeled(self.labels)
+        return label_issues(samples, self.classes, self.flagged, self.suggested, self.wrong)
+
+    def predictions(self, rows: Sequence[int]) -> dict[int, Prediction]:
+        """With an empty label where there is no guess, or the sample is unlike any class."""
+        columns = (self.guesses, self.confidence, self.unknown_scores, self.by_names)
+        chosen = zip(rows, *(column[list(rows)].tolist() for column in columns), strict=True)
+        return {
+            row: Prediction(
+                self.found.names[row],
+                self.classes[guess] if guess != NO_LABEL and (named or score <= UNKNOWN) else "",
+                confidence,
+                score,
+            )
+            for row, guess, confidence, score, named in chosen
+        }
+
+    def label_rows(self, predictions: dict[int, Prediction]) -> list[LabelRow]:
+        """A row for every image, with `predictions` for those that have no label."""
+        rows, found = [], self.found
+        columns = (each.tolist() for each in (self.labels, self.confirmed, self.flagged, 1 - self.wrong))
+        for row, (name, label, confirmed, flagged, right) in enumerate(zip(found.names, *columns, strict=True)):
+            if label == NO_LABEL:
+                guess = predictions[row]
+                rows.append(LabelRow(name, guess.label, "predicted", guess.confidence if guess.label else None))
+            else:
+                source = "corrected" if confirmed else "suspect" if flagged else "given"
+                rows.append(LabelRow(name, self.classes[label], source, right))  # type: ignore[arg-type]
+        return rows + [LabelRow(name, "", "dropped", None) for name in found.data.dropped]
+
+    def notices(self) -> list[str]:
+        notices = notices_of(self.solution.verdicts, self.classes) if self.solution else []
+        if self.solution and (empty := [f"'{self.classes[n]}'" for n in (self.class_counts == 0).nonzero()[:, 0]]):
+            notices.append(f"No image is labelled {first_few(empty)} yet, so the model never gives that answer.")
+        if self.by_names.any():
+            notices.append(
+                "Some suggestions are model-labelled from the class names, which now count for "
+                f"{self.names_weight:.0%}. They are not answers, and the model does not learn from them."
+            )
+        return notices
+
+    def _take(self, solution: Solution) -> None:
+        self.solution, self.geometry, verdicts = solution, solution.geometry, solution.verdicts
+        self.guesses, self.confidence = (each[:, 0].clone() for each in solution.guesses)
+        self.wrong[solution.rows], self.flagged[solution.rows] = verdicts.wrong, verdicts.flagged
+        self.suggested[solution.rows] = verdicts.suggested
+
+    def _hear_names(self, reader: NameReader) -> None:
+        """Mixes the guesses for unlabelled samples with those from the names, as far as the labels bear those out."""
+        features, solution = self.found.features, self.solution
+        output = features[:, -len(self.geometry.spaces[-1].center) :]
+        self.names_weight = 1.0
+        if solution:
+            rows = solution.rows[:CHUNK_ROWS]
+            by_names = reader.probabilities(output[rows], self.classes).gather(1, self.labels[rows, None])[:, 0]
+            classes, probabilities = (each[rows] for each in solution.guesses)
+            self.names_weight = weight_of_names(by_names, (probabilities * (classes == self.labels[rows, None])).sum(1))
+        for rows in (self.labels == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):
+            mixed = self.names_weight * reader.probabilities(output[rows], self.classes)
+            if solution:
+                mixed += (1 - self.names_weight) * solution.model.logits(features[rows]).softmax(1)
+            best = mixed.max(1)
+            differs = best.indices != self.guesses[rows]
+            self.by_names[rows] = differs
+            self.guesses[rows[differs]], self.confidence[rows[differs]] = best.indices[differs], best.values[differs]
