@@ -23,6 +23,8 @@ from ssl_toolbox.engine.teacher import cache as teacher_cache
 from ssl_toolbox.models.encoders.loading import load_encoder
 from ssl_toolbox.testing.contract import first_difference
 from ssl_toolbox.workflows.faces import bank as face_bank
+from ssl_toolbox.workflows.fitting import plan as fit_plan
+from ssl_toolbox.workflows.fitting.folder import RECIPE_HEADER
 
 IMAGES = sorted((FIXTURES / "images/train").glob("*/*.png"))
 DATA = dict(type="ImageFolder", root="images", image_size=8, preload=True, batch_size=4, mu=1)
@@ -44,6 +46,7 @@ def beside_the_images(tmp_path, monkeypatch):
 
 
 FORMATS = dict(checkpoint=checkpoint, feature_cache=feature_cache, teacher_cache=teacher_cache, face_bank=face_bank)
+FORMATS["fit_plan"] = fit_plan
 
 
 @pytest.mark.parametrize(("kind", "module"), FORMATS.items(), ids=FORMATS)
@@ -110,3 +113,11 @@ def test_files_of_a_newer_version_ask_for_an_upgrade():
     np.savez("newer.npz", ssl_toolbox_teacher_cache=np.frombuffer(header, np.uint8))
     with pytest.raises(CheckpointError, match=r"newer.npz has format version \d+. Upgrade ssl_toolbox"):
         teacher_cache.read_cache(Path("newer.npz"))
+
+
+def test_a_fit_plan_opens_where_its_project_now_lies(tmp_path):
+    run = shutil.copytree(FIXTURES / "fit_plan_v1", tmp_path / "run")
+    (run / "recipe.py").write_text(RECIPE_HEADER)
+    plan = fit_plan.Plan.read(run)
+    assert (plan.section["root"], plan.image_size, plan.seed) == (str(tmp_path / "images"), 112, 3)
+    assert (plan.classes, plan.renamed, plan.overrides) == (["grey"], {"dark": "black"}, "train trainer clean False")

@@ -102,10 +102,12 @@ class Data:
         """Loads `samples` without augmentation."""
         return Loader(samples, [("data.eval_pipeline", self.eval_pipeline)], split, device, self.settings.num_workers)
 
-    def with_settings(self, cfg: Mapping[str, Any]) -> "Data":
-        """The same samples, in the batches that a `data` section asks for."""
+    def with_settings(self, cfg: Mapping[str, Any], eval_step: int) -> "Data":
+        """The same samples, in the batches that a `data` section asks of one process."""
         settings = _settings_of(cfg)
-        return replace(self, settings=settings, batch_size=settings.batch_over(1))
+        batch_size = settings.batch_over(1)
+        repeats = label_repeats(len(self.splits["labeled"]), batch_size, eval_step, settings.expand_labels)
+        return replace(self, settings=settings, batch_size=batch_size, label_repeats=repeats)
 
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in self.splits.items())
@@ -190,7 +192,7 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
 
     is_labeled = train.labels != NO_LABEL
     count = settings.num_labeled if isinstance(settings.num_labeled, int) else int(is_labeled.sum())
-    repeats = label_repeats(count, batch_size, eval_step, settings.expand_labels)
+    repeats = label_repeats(max(count, 1), batch_size, eval_step, settings.expand_labels)
     if isinstance(settings.num_labeled, int):
         listed = balanced_split(train.labels, source.classes, count, seed, repeats)
         is_labeled = torch.zeros_like(is_labeled).index_fill(0, listed, True)

@@ -113,7 +113,7 @@ class Advice:
             else:
                 source = "corrected" if confirmed else "suspect" if flagged else "given"
                 rows.append(LabelRow(name, self.classes[label], source, right))  # type: ignore[arg-type]
-        return rows + [LabelRow(name, "", "dropped", None) for name in found.data.dropped]
+        return rows + [LabelRow(name, "", "dropped", None) for name in (*found.data.dropped, *found.data.unreadable)]
 
     def notices(self) -> list[str]:
         notices = notices_of(self.solution.verdicts, self.classes) if self.solution else []

@@ -15,6 +15,7 @@ from ssl_toolbox.core.checkpoint import LATEST
 from ssl_toolbox.core.config_files import config_text
 from ssl_toolbox.core.errors import Interrupted, first_few
 from ssl_toolbox.core.relocation import WRITTEN_IN
+from ssl_toolbox.core.settings import Settings
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.lists.corrections import read_corrections
 from ssl_toolbox.data.lists.spreadsheets import csv_bytes
@@ -139,8 +140,11 @@ def _train(recipe: dict[str, Any], stage: Path, found: Survey, solution: Solutio
     finetuning = bool(recipe["model"].get("finetune"))
 
     def build(config: dict[str, Any], device: torch.device, resuming: bool) -> Experiment:
-        section = config["data"] | {"corrections": answers}
-        data = build_dataset(section, config["seed"]) if finetuning else found.data.with_settings(section)
+        section, interval = config["data"] | {"corrections": answers}, Settings.of(config).train.eval_interval
+        if finetuning:
+            data = build_dataset(section, config["seed"], eval_step=interval)
+        else:
+            data = found.data.with_settings(section, interval)
         experiment = Experiment(config, device, resuming, data)
         if isinstance(experiment.trainer, Propagation) and experiment.trainer.solve and not finetuning and not resuming:
             experiment.trainer.solved = solution

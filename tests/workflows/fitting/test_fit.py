@@ -1,6 +1,5 @@
 """`fit` and `audit` from end to end, on synthetic photos and a tiny backbone with random weights."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support.fitting import COLOURS, WRONG, fill, photo, table
 from support.harness import tiny
 
 import ssl_toolbox
@@ -18,70 +18,6 @@ from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.testing.contract import first_difference
 from ssl_toolbox.workflows.fitting import recipe
-
-COLOURS = {"007": (200, 60, 60), "=blé": (60, 200, 60), "NA": (60, 60, 200)}
-WRONG = {"007/wrong0.png": "NA", "NA/wrong1.png": "=blé"}
-
-
-def photo(name, seed):
-    blotches = np.random.default_rng(seed).normal(COLOURS[name], 30, (4, 4, 3))
-    return Image.fromarray(blotches.clip(0, 255).astype(np.uint8)).resize((24, 24), Image.Resampling.NEAREST)
-
-
-def save(path, name, seed):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    photo(name, seed).save(path)
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    import transformers
-
-    home = tmp_path_factory.mktemp("fit")
-    torch.manual_seed(0)
-    config = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=16, patch_size=8)
-    transformers.Dinov2Model(transformers.Dinov2Config(**config, initializer_range=0.1)).save_pretrained(home / "net")
-    (home / "net/preprocessor_config.json").write_text(json.dumps(dict(size=16, image_mean=[0.5] * 3)))
-    seeds = iter(range(1000))
-    for number, name in enumerate(COLOURS):
-        for count, folder in ((20, f"photos/{name}"), (10, "photos/unlabeled"), (5, f"test/{name}")):
-            for n in range(count):
-                save(home / folder / f"{number}-{n}.png", name, next(seeds))
-    for path, name in WRONG.items():
-        save(home / "photos" / path, name, next(seeds))
-    (home / "photos/NA/broken.jpg").write_bytes(b"not an image")
-    shutil.copy(home / "photos/NA/2-0.png", home / "photos/NA/copy.png")
-    shutil.copy(home / "photos/NA/2-1.png", home / "test/NA/leak.png")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SSL_TOOLBOX_CACHE", str(home / "cache"))
-        yield home
-
-
-@pytest.fixture(scope="module")
-def options(home):
-    return dict(backbone=str(home / "net"), image_size=16)
-
-
-@pytest.fixture(scope="module")
-def fitted(home):
-    before = {path: path.read_bytes() for path in (home / "photos").rglob("*.*")}
-    flags = ["--test", home / "test", "--out", home / "out", "--backbone", home / "net", "--image-size", 16]
-    assert main(["fit", *map(str, [home / "photos", *flags])]) == 0
-    assert {path: path.read_bytes() for path in (home / "photos").rglob("*.*")} == before
-    return home / "out"
-
-
-def table(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def fill(path, answers, **dialect):
-    rows = [{**row, "label": answers.get(Path(row["path"]).name, "")} for row in table(path)]
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), **dialect)
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 def test_fit_finds_the_wrong_labels_and_labels_the_rest(fitted, home):
