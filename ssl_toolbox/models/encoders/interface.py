@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 
 from ssl_toolbox.core.errors import ConfigError, first_line
 from ssl_toolbox.core.transfer import bytes_of
-from ssl_toolbox.models.encoders.depths import Pooling, class_and_mean_patch, find_pooling, tap, tapping
+from ssl_toolbox.models.encoders.depths import Pooling, class_and_mean_patch, find_pooling, modules_past, tap, tapping
+from ssl_toolbox.models.encoders.dropping import DroppedWeight, drop_weights, zeros_for
 
 _CPU_BATCH_PIXELS = 100_000  # larger batches leave the processor's cache and page-fault on every layer
 _ACCELERATOR_BATCH_PIXELS = 3_200_000
@@ -46,6 +48,7 @@ class Encoder(nn.Module):
         self.depths: list[int] = []
         self._pooling: list[Pooling] = []
         self._reads_output = True
+        self._dropped: list[DroppedWeight] = []
         width, self.blocks = self.eval()._trial_pass()
         self.widths = [width]
 
@@ -60,52 +63,65 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not self._pooling:
             return self.output(images)
-        with tapping(stop_after=None if self._reads_output else len(self._pooling)) as maps:
-            last = [self.output(images)]
-        earlier = [pool(values, self.model) for pool, values in zip(self._pooling, maps, strict=True)]
-        return torch.cat(earlier + last if self._reads_output else earlier, 1)
+        if self._reads_output:
+            with tapping() as maps:
+                last = self.output(images)
+            return torch.cat([*self._pooled(maps), last], 1)
+        if torch.compiler.is_exporting():
+            # The exporter cannot follow an early exit, but it leaves out what the features do not depend on.
+            with tapping() as maps, zeros_for(self._dropped):
+                self.output(images)
+        else:
+            with tapping(stop_after=len(self._pooling)) as maps:
+                self.output(images)
+        return torch.cat(self._pooled(maps[: len(self._pooling)]), 1)
 
     def usual_depths(self) -> list[int]:
         """The ends of its four quarters, as far as their outputs can be pooled."""
         count = len(self.blocks)
-        quarters = sorted({-(-count * quarter // 4) for quarter in (1, 2, 3)} - {count})
-        return [*(depth for depth, pooling in zip(quarters, self._pooling_at(quarters), strict=True) if pooling), count]
+        earlier = sorted({math.ceil(count * quarter / 4) for quarter in (1, 2, 3)} - {count})
+        poolable = [depth for depth, pooling in zip(earlier, self._pooling_at(earlier), strict=True) if pooling]
+        return [*poolable, count]
 
     def read_depths(self, depths: Sequence[int]) -> None:
         """From now on, gives the features after each of these blocks side by side. The last block means `output`."""
-        count = len(self.blocks)
-        if list(depths) != sorted(set(depths)) or depths[-1] != count:
-            raise ConfigError(
-                f"got {list(depths)}, but they should rise, and end at the last block, {count}.", "depths"
-            )
+        if self.depths:
+            raise ValueError(f"the encoder reads the depths {self.depths} already.")
+        count, depths = len(self.blocks), list(depths)
+        if depths != sorted(set(depths)) or depths[-1:] != [count] or depths[0] < 1:
+            raise ConfigError(f"got {depths}, but they should rise, and end at the last block, {count}.", "depths")
         found = self._pooling_at(depths[:-1])
         if None in found:
             raise ConfigError(f"the output of block {depths[found.index(None)]} cannot be pooled. Remove it.", "depths")
-        self.depths, self._pooling = list(depths), [pooling for pooling in found if pooling]
+        self.depths, self._pooling = depths, [pooling for pooling in found if pooling]
         self.widths = [pooling.width for pooling in self._pooling] + self.widths
         for depth in depths[:-1]:
             self.blocks[depth - 1].register_forward_hook(tap)
 
     def keep_blocks(self, count: int) -> None:
-        """Stops after block `count`, one of its depths, and lets go of the later blocks' weights."""
+        """Stops after block `count`, one of its depths, and lets go of the weights that come later."""
         if count == len(self.blocks):
             return
         kept = self.depths.index(count) + 1
         self.depths, self._pooling, self.widths = self.depths[:kept], self._pooling[:kept], self.widths[:kept]
         self._reads_output = False
-        needed = {module for block in self.blocks[:count] for module in block.modules()}
-        for module in {module for block in self.blocks[count:] for module in block.modules()} - needed:
-            for name, _ in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
-                setattr(module, name, None)
+        idle = modules_past(self.blocks[count - 1], self.model, self._run_on_blanks)
+        norms = {self.model.get_submodule(pooling.norm) for pooling in self._pooling if pooling.norm}
+        self._dropped += drop_weights(idle - norms)
         self.blocks = self.blocks[:count]
 
     def leading_tokens(self, count: int) -> int:
         """How many of a block's `count` tokens stand before the patches; 0 unless its features read a class token."""
         raise NotImplementedError
 
+    def _pooled(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [pool(values, self.model) for pool, values in zip(self._pooling, maps, strict=True)]
+
     def _pooling_at(self, depths: Sequence[int]) -> list[Pooling | None]:
-        images = torch.zeros(2, 3, self.image_size, self.image_size, device=next(self.parameters()).device)
-        return find_pooling(self.model, self.blocks, depths, lambda: self.output(images), self.leading_tokens)
+        return find_pooling(self.model, self.blocks, depths, self._run_on_blanks, self.leading_tokens)
+
+    def _run_on_blanks(self) -> None:
+        self.output(next(self.parameters()).new_zeros(2, 3, self.image_size, self.image_size))
 
     def crop(self, image: Image.Image) -> Tensor:
         """The central square of an RGB image, resized to `image_size`, as uint8."""
