@@ -1,5 +1,6 @@
 """Features and labels as people hold them in Python."""
 
+import itertools
 import warnings
 import zlib
 from collections.abc import Sized
@@ -29,11 +30,16 @@ def as_array(values: Any) -> np.ndarray:
 
 def as_features(values: Any) -> Tensor:
     """A matrix of floats. Half precision stays so, to save memory."""
+    if hasattr(values, "toarray") or getattr(values, "is_sparse", False):
+        raise InputError("sparse features are not supported. Make them dense, or reduce them with TruncatedSVD.")
     try:
         array = as_array(values)
-        if array.ndim != 2 or not array.size or array.dtype.kind in "cUS":
-            raise ValueError(f"these are {array.dtype} of shape {array.shape}")
-        array = np.ascontiguousarray(array, np.float16 if array.dtype == np.float16 else np.float32)
+        if array.ndim != 2 or not array.size:
+            raise ValueError(f"these have the shape {array.shape}. Reshape your data to a row for each sample")
+        if array.dtype.kind in "cUS":
+            raise ValueError(f"these are {array.dtype}")
+        with np.errstate(over="ignore"):  # `check_finite` names the row
+            array = np.ascontiguousarray(array, np.float16 if array.dtype == np.float16 else np.float32)
     except (ValueError, TypeError) as error:
         raise InputError(f"the features should be a dense (N, D) array of real numbers: {error}.") from None
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a read-only array is only read
@@ -49,41 +55,82 @@ def check_finite(features: Tensor) -> None:
         part = features[start : start + CHUNK_ROWS]
         if not torch.stack(part.aminmax()).isfinite().all():
             row = start + int((~part.isfinite().all(1)).nonzero()[0])
-            raise InputError(f"row {row} of the features has a NaN or an inf. Remove it, or compute it again.")
+            raise InputError(
+                f"row {row} of the features has a NaN, an inf or a number beyond float32. "
+                "Remove it, or compute it again."
+            )
 
 
 def one_for_each(values: Any, rows: Sized, what: str) -> np.ndarray:
-    # As objects, or a list of names and -1 would become all text.
-    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
+    if isinstance(values, list | tuple):
+        array = np.array(values, dtype=object)  # or names and -1 would become all text
+    elif hasattr(getattr(values, "dtype", None), "na_value"):
+        array = np.asarray(values.astype(object))  # or pandas' whole numbers with gaps would become floats
+    else:
+        array = as_array(values)
     if array.shape not in ((len(rows),), (len(rows), 1)):
-        raise InputError(f"{len(rows)} rows need as many {what}, not an array of shape {array.shape}.")
+        found = "None" if values is None else f"an array of shape {array.shape}"
+        raise InputError(f"{len(rows)} rows need as many {what}, not {found}.")
     return array.ravel()
 
 
 def is_missing(label: Any) -> bool:
     """Whether a value stands for no label: None, NaN, pandas' NA, -1 or empty text."""
-    return label is None or (label == label) is not True or label in (-1, "")
+    return label is None or (label == label) is not True or label in (-1, "-1", "")
 
 
-def as_labels(values: np.ndarray, negative_is_none: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def as_labels(values: np.ndarray, what: str = "labels") -> tuple[np.ndarray, np.ndarray]:
     """The labels that are there, in their own type, and a mask of their places."""
     if values.dtype.kind in "iuf":
-        present = values >= 0 if negative_is_none else (values != -1) & ~np.isnan(values)
+        present = (values != -1) & ~np.isnan(values)
         return values[present], present
     items = [each.item() if isinstance(each, np.generic | Tensor) else each for each in values.tolist()]
-    # NumPy spells out a -1 among names.
-    present = np.array([not is_missing(each) and not (values.dtype.kind == "U" and each == "-1") for each in items])
-    labels = [each for each, there in zip(items, present, strict=True) if there]
+    present = np.array([not is_missing(each) for each in items], dtype=bool)
+    if values.dtype.kind == "U":
+        present &= values != "nan"  # as NumPy spells out a NaN among names
+    labels = list(itertools.compress(items, present))
     if len({isinstance(each, str) for each in labels}) > 1:
-        raise InputError("some labels are text and some are not. Make them all of one type.")
+        raise InputError(f"some {what} are text and some are not. Make them all of one type.")
     return np.array(labels), present
 
 
-def numbered(values: np.ndarray, more: Any = None, negative_is_none: bool = False) -> tuple[np.ndarray, Tensor]:
+def numbered(values: np.ndarray, more: Any = None) -> tuple[np.ndarray, Tensor]:
     """The distinct labels with any `more`, and the position of each value among them, or `NO_LABEL`."""
-    labels, present = as_labels(values, negative_is_none)
-    if labels.dtype.kind == "f" and (labels % 1 != 0).any():
+    labels, present = as_labels(values)
+    if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise InputError("the labels are continuous. Give a class name or a whole number for each sample.")
-    classes = np.unique(labels if more is None else [*labels.tolist(), *more])
-    numbers = np.searchsorted(classes, labels)
-    return classes, torch.full((len(values),), NO_LABEL).masked_scatter(torch.tensor(present), torch.tensor(numbers))
+    classes = _distinct(labels, "labels")
+    if more is not None:
+        classes = np.unique(as_labels(np.array([*classes, *more], dtype=object), "labels and classes")[0])
+    return classes, _positions_among(classes, labels, present)
+
+
+def group_numbers(values: np.ndarray) -> Tensor:
+    """A number for each group, and a negative one for a sample in none."""
+    groups, present = as_labels(values, "groups")
+    if groups.dtype.kind in "if":
+        present[present] = groups >= 0
+        groups = groups[groups >= 0]
+    return _positions_among(_distinct(groups, "groups"), groups, present)
+
+
+def as_marks(values: np.ndarray) -> Tensor:
+    """True or false for each. A gap is false."""
+    marks, present = as_labels(values, "confirmed marks")
+    if marks.dtype.kind not in "biuf":
+        raise InputError(f"the confirmed marks should be True or False, not {marks.tolist()[0]!r}.")
+    present[present] = marks != 0
+    return torch.from_numpy(present)
+
+
+def _distinct(values: np.ndarray, what: str) -> np.ndarray:
+    try:
+        return np.unique(values)
+    except TypeError as error:
+        raise InputError(f"the {what} cannot be sorted: {error}. Give names or numbers.") from None
+
+
+def _positions_among(distinct: np.ndarray, values: np.ndarray, present: np.ndarray) -> Tensor:
+    positions = np.full(len(present), NO_LABEL, dtype=np.int64)
+    positions[present] = np.searchsorted(distinct, values)
+    return torch.from_numpy(positions)

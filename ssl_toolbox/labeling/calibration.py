@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ssl_toolbox.labeling.ridge import Shortlist
 
-_LOG_RATIOS = torch.linspace(-2.4, 2.4, 49)  # of a sharpness to the usual one
+_LOG_RATIOS = torch.linspace(-2.4, 2.4, 49, dtype=torch.float32, device="cpu")  # of a sharpness to the usual one
 _USUAL_SPREAD = 0.25
 _SLIPS = 0.005  # a share of labels that may be wrong unnoticed, so that one cannot flatten every probability
 

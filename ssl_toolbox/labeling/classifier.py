@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from ssl_toolbox.core.arguments import check_arguments
 from ssl_toolbox.core.batch import NO_LABEL
@@ -17,8 +16,10 @@ from ssl_toolbox.labeling.arrays import (
     InputError,
     as_features,
     as_labels,
+    as_marks,
     check_finite,
     checksum,
+    group_numbers,
     numbered,
     one_for_each,
 )
@@ -27,6 +28,7 @@ from ssl_toolbox.labeling.estimate import Estimate
 from ssl_toolbox.labeling.geometry import Geometry, width_for
 from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
 from ssl_toolbox.labeling.notices import notices_of
+from ssl_toolbox.labeling.numerics import plain_torch
 from ssl_toolbox.labeling.solution import Options, Solution
 from ssl_toolbox.labeling.space import CHUNK_ROWS
 
@@ -53,7 +55,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         neighbors: the edges that each sample adds to the graph.
         hops: how often features are averaged over the graph.
         usable_depths: use none but the first so many depths.
-        random_state: decides the subsets that are drawn of large sets.
+        random_state: decides the subsets that are drawn of large sets. None is the same as 0.
 
     Attributes:
         classes_: in the order of `predict_proba`'s columns.
@@ -78,6 +80,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         self.clean, self.unlabeled_weight, self.balance = clean, unlabeled_weight, balance
         self.random_state = random_state
 
+    @plain_torch()
     def fit(self, X: Any, y: Any, groups: Any = None, confirmed: Any = None, classes: Any = None) -> Self:
         """Fits to an (N, D) array and N labels.
 
@@ -90,17 +93,16 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         classes, labels = numbered(one_for_each(y, features, "labels"), classes)
         if len(classes) < 2 or (labels == NO_LABEL).all():
             raise InputError("the labels name one class or none, but it takes two. -1 and None mean no label.")
+        if groups is not None:
+            groups = group_numbers(one_for_each(groups, features, "groups"))
+        if confirmed is None:
+            confirmed = np.zeros(len(features), dtype=bool)
+        confirmed = as_marks(one_for_each(confirmed, features, "confirmed marks"))
+
         geometry = self.geometry_of(features, len(classes))
-        numbers = (
-            None if groups is None else numbered(one_for_each(groups, features, "groups"), negative_is_none=True)[1]
-        )
-        certain = np.zeros(len(features)) if confirmed is None else one_for_each(confirmed, features, "confirmed marks")
+        units = join_groups(geometry.duplicate_of, groups)
         options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_depths)
-        units = join_groups(geometry.duplicate_of, numbers)
-        with torch.no_grad():
-            self.solution_ = Solution(
-                geometry, labels, len(classes), units, torch.tensor(certain.astype(bool)), options
-            )
+        self.solution_ = Solution(geometry, labels, len(classes), units, confirmed, options)
         self.classes_, self.n_features_in_ = classes, features.shape[1]
         self.depth_weights_ = np.array(self.solution_.mix)
         self.noise_rate_ = float(self.solution_.verdicts.wrong.mean())
@@ -111,6 +113,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(1)]
 
+    @plain_torch()
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
         model, features = self._solution().model, as_features(X)
@@ -124,9 +127,12 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         """The accuracy on the rows that have a label."""
         predictions = self.predict(X)
         labels, present = as_labels(one_for_each(y, predictions, "labels"))
+        if not present.any():
+            raise InputError("no row has a label, so there is nothing to score.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[present]
         return float(np.average(predictions[present] == labels, weights=weights))
 
+    @plain_torch()
     def label_issues(self) -> list[SuspectLabel]:
         """The labels that look wrong, worst first."""
         solution, names = self._solution(), self.classes_.tolist()
@@ -136,14 +142,20 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         issues = (SuspectLabel(row, names[given], names[other], score) for row, given, other, score in flagged)
         return sorted(issues, key=lambda issue: (-issue.score, issue.row))
 
+    @plain_torch()
     def unknown_scores(self) -> np.ndarray:
         """For each row that it was fitted to, from 0 to 1. Above 0.5 a sample is unlike every class."""
         return self._solution().unknown_scores.numpy().copy()
 
+    @plain_torch()
     def to_label(self, count: int = 20, skip: Sequence[int] = ()) -> np.ndarray:
         """The unlabelled rows whose labels would teach most, best first, and none of those in `skip`."""
-        return self._solution().to_label(count, torch.tensor(list(skip), dtype=torch.long)).numpy()
+        solution, skipped = self._solution(), torch.tensor(list(skip), dtype=torch.long)
+        if len(strays := skipped[(skipped < 0) | (skipped >= len(solution.labels))]):
+            raise InputError(f"cannot skip row {int(strays[0])}: it was fitted to {len(solution.labels)} rows.")
+        return solution.to_label(count, skipped).numpy()
 
+    @plain_torch()
     def estimate(self) -> Estimate | None:
         """The accuracy of this very model, with its interval. None with too few labels to hold any out."""
         return self._solution().estimate
@@ -152,20 +164,25 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "solution_")
         return self.solution_
 
-    def geometry_of(self, features: Tensor, num_classes: int) -> Geometry:
-        """All that does not depend on the labels. It is computed again only for other features or settings."""
-        features = as_features(features)
+    def _checked_widths(self, columns: int) -> list[int]:
+        """The width of each depth, once all arguments have been found valid."""
+        widths = [columns] if self.widths is None else np.ravel(self.widths).tolist()
         try:
-            check_arguments(FeatureClassifier, {key: getattr(self, key) for key in self._get_param_names()}, {})
+            check_arguments(FeatureClassifier, self.get_params() | {"widths": widths}, {})
         except ConfigError as error:
             raise InputError(str(error)) from None
-        widths = [features.shape[1]] if self.widths is None else list(self.widths)
-        if sum(widths) != features.shape[1]:
-            raise InputError(f"the widths add up to {sum(widths)}, but X has {features.shape[1]} columns.")
+        if sum(widths) != columns:
+            raise InputError(f"the widths add up to {sum(widths)}, but X has {columns} columns.")
+        return widths
+
+    @plain_torch()
+    def geometry_of(self, features: Any, num_classes: int) -> Geometry:
+        """All that does not depend on the labels. It is computed again only for other features or settings."""
+        features = as_features(features)
+        widths = self._checked_widths(features.shape[1])
         settings = (widths, width_for(num_classes), self.neighbors, self.hops, self.random_state or 0)
         source = (checksum(features), features.shape, settings)
         if getattr(self, "_source", None) != source:
             check_finite(features)
-            with torch.no_grad():
-                self._geometry, self._source = Geometry(features, *settings), source
+            self._geometry, self._source = Geometry(features, *settings), source
         return self._geometry

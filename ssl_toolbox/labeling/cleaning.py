@@ -85,7 +85,8 @@ def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confir
         return Verdicts.trusting(labels)
     if not _beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
         return Verdicts.trusting(labels, informative=False)
-    noise, probabilities = None, torch.eye(held_out.classes.shape[1])[0].repeat(len(labels), 1)
+    surely_right = torch.eye(held_out.classes.shape[1])[0]
+    noise, probabilities = None, surely_right.repeat(len(labels), 1)
     if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
         noise = NoiseModel(held_out.at(open_to_doubt[:limit]), copies[open_to_doubt[:limit]], count)
         probabilities[open_to_doubt] = noise.posterior(held_out.at(open_to_doubt))
@@ -95,7 +96,7 @@ def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confir
             excused = probabilities * ((labels == given)[:, None] & (held_out.classes == other))
             probabilities -= excused
             probabilities[:, 0] += excused.sum(1)
-    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = torch.eye(probabilities.shape[1])[0]
+    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = surely_right
     return Verdicts(held_out.classes, probabilities, noise, confusions)
 
 
@@ -111,4 +112,5 @@ def _best_of_class(labels: Tensor, fit: Tensor, num_classes: int) -> Tensor:
     """Marks the most credible sample of each class, so that cleaning never removes a class."""
     order = fit.argsort(descending=True, stable=True)
     ranks = order.argsort()
-    return ranks == torch.full((num_classes,), len(labels)).scatter_reduce(0, labels, ranks, "amin")[labels]
+    best_ranks = torch.full((num_classes,), len(labels)).scatter_reduce(0, labels, ranks, "amin")
+    return ranks == best_ranks[labels]

@@ -9,7 +9,7 @@ from torch import Tensor
 from ssl_toolbox.labeling.cleaning import Verdicts
 from ssl_toolbox.labeling.intervals import mean_recall, paired_gain, wilson
 
-_BANDS = torch.tensor([0.5, 0.7, 0.85, 0.95])
+_BANDS = (0.5, 0.7, 0.85, 0.95)
 _PRESUMED_CALIBRATED = 20  # imagined labels in each band of confidence
 _MISJUDGED = 0.1  # by this share of itself the noise rate may be off
 
@@ -72,7 +72,8 @@ class Judge:
         self.corrected = verdicts.suggested.where(verdicts.flagged, verdicts.classes[:, 0])[scored]
 
     def agreement(self, predictions: Tensor) -> Interval:
-        return _percent(*mean_recall(predictions[self.scored] == self.given, 0 * self.given, self.units))
+        hits = predictions[self.scored] == self.given
+        return _percent(*mean_recall(hits, _strata(self.given, balanced=False), self.units))
 
     def gain(self, predictions: Tensor, others: Tensor) -> Interval:
         """In balanced accuracy, on the given labels: corrected ones would favour the model that corrected them."""
@@ -88,22 +89,34 @@ class Judge:
         return plain, balanced
 
     def _interval(self, predictions: Tensor, hits: Tensor, balanced: bool, shift: float, size: float) -> Interval:
-        strata, mass = (self.verdicts.classes * balanced).flatten(), self.verdicts.probabilities
-        right = strata.bincount((mass * (self.verdicts.classes == predictions[:, None])).flatten())
-        present = (self.given * balanced).unique()
-        value = float((right[present] / strata.bincount(mass.flatten())[present].clamp_min(1e-6)).mean())
-        corrected = mean_recall(predictions == self.corrected, self.corrected * balanced, self.units)[0]
+        value, strata = self._expected_recall(predictions, balanced), _strata(self.corrected, balanced)
+        corrected = mean_recall(predictions == self.corrected, strata, self.units)[0]
         # The noise model may be wrong either way, and most often finds too little.
         slack = _MISJUDGED * float(self.verdicts.wrong.mean())
         readings = torch.tensor([value, value - slack, max(value + slack, corrected)], dtype=torch.float64) + shift
-        size *= _size_behind(*mean_recall(hits, self.corrected * balanced, self.units))
+        size *= _size_behind(*mean_recall(hits, strata, self.units))
         halves = torch.tensor([0, -0.5, 0.5]) / size  # the continuity correction
         lows, highs = wilson((readings + halves).clamp(0, 1), torch.tensor(size))
         return _percent(*(round(float(bound.clamp(0, 1)), 6) for bound in (readings[0], lows[1], highs[2])))
 
+    def _expected_recall(self, predictions: Tensor, balanced: bool) -> float:
+        """Each sample counts towards each class by the probability that it belongs to it."""
+        classes, mass = self.verdicts.classes, self.verdicts.probabilities
+        strata, present = _strata(classes, balanced).flatten(), _strata(self.given, balanced).unique()
+        right = strata.bincount((mass * (classes == predictions[:, None])).flatten())
+        totals = strata.bincount(mass.flatten()).clamp_min(1e-6)
+        return float((right[present] / totals[present]).mean())
+
 
 def effect_of(gain: Interval, used: bool) -> Effect:
-    return Effect(gain, "helped" if gain.low > 0 else "hurt" if gain.high < 0 else "unclear", used)
+    if gain.low > 0:
+        return Effect(gain, "helped", used)
+    return Effect(gain, "hurt" if gain.high < 0 else "unclear", used)
+
+
+def _strata(classes: Tensor, balanced: bool) -> Tensor:
+    """Plain accuracy is the mean recall over a single stratum."""
+    return classes if balanced else torch.zeros_like(classes)
 
 
 def _towards_collection(hits: Tensor, confidence: Tensor, unlabeled: Tensor) -> tuple[float, float]:
@@ -112,7 +125,7 @@ def _towards_collection(hits: Tensor, confidence: Tensor, unlabeled: Tensor) -> 
     Labels that were asked for because they are doubtful are harder than the rest. So the unlabelled samples count as
     often right as the model is confident, corrected by the labels of like confidence (post-stratification).
     """
-    bands, other_bands = torch.bucketize(confidence, _BANDS), torch.bucketize(unlabeled, _BANDS)
+    bands, other_bands = (torch.bucketize(each, torch.tensor(_BANDS)) for each in (confidence, unlabeled))
     labels, others = (each.bincount(minlength=len(_BANDS) + 1) for each in (bands, other_bands))
     pull = others / (labels + _PRESUMED_CALIBRATED)
     expected = unlabeled.sum() + (pull[bands] * (hits - confidence)).sum()

@@ -57,8 +57,9 @@ class Geometry:
         hops: int = HOPS,
         seed: int = 0,
     ) -> None:
-        generator, depths = generator_for(seed, "geometry"), features.split(list(widths or features.shape[1:]), 1)
-        self.order, sample_size = torch.randperm(len(features), generator=generator), _SAMPLE_ROWS_AN_AXIS * width
+        depths = features.split(list(widths or features.shape[1:]), 1)
+        generator, sample_size = generator_for(seed, "geometry"), _SAMPLE_ROWS_AN_AXIS * width
+        self.order = torch.randperm(len(features), generator=generator)
         self.spaces = [Space.of(depth[self.order[:sample_size]], width) for depth in depths]
         self._coordinates = [space.project(depth) for space, depth in zip(self.spaces, depths, strict=True)]
 
@@ -72,16 +73,26 @@ class Geometry:
         coordinates, remainders = zip(*(space.locate(depth, _PLACE_WIDTH) for space, depth in deeper), strict=True)
         joined, remainder = torch.cat(coordinates, 1), torch.stack(remainders).sum(0)
         self.places = Places.of(joined, remainder)
-        self.averaged_places = Places.of(
-            F.embedding_bag(self.nearest, joined), remainder[self.nearest].mean(1) / _NEAREST
-        )
+        averaged_remainder = remainder[self.nearest].mean(1) / _NEAREST
+        self.averaged_places = Places.of(F.embedding_bag(self.nearest, joined), averaged_remainder)
 
-        sample = self.order[self.duplicate_of[self.order] == self.order][:sample_size]
-        self.lenses = {mix: Lens.of(self._joined(mix, sample), width, neighbors, hops) for mix in _mixes(len(depths))}
+        originals = self.order[self.duplicate_of[self.order] == self.order]
+        self._sample, self._lens_settings = originals[:sample_size], (width, neighbors, hops)
+        self.lenses = {mix: self._lens(mix) for mix in _mixes(len(depths))}
         self._latest: tuple[Mix, Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.order)
+
+    def mixes(self, usable: int | None = None) -> list[Mix]:
+        """Those to choose from, the usual one first. None of them uses more than the first `usable` depths."""
+        count = len(self.spaces)
+        if shallow_enough := [mix for mix in _mixes(count) if not any(mix[usable or count :])]:
+            return shallow_enough
+        last_usable = tuple(float(number == usable) for number in range(1, count + 1))
+        if last_usable not in self.lenses:
+            self.lenses[last_usable] = self._lens(last_usable)
+        return [last_usable]
 
     def points(self, mix: Mix, rows: Tensor) -> Tensor:
         """The coordinates of some samples along the axes of a mix's lens."""
@@ -90,7 +101,9 @@ class Geometry:
     def all_points(self, mix: Mix) -> Tensor:
         """The same for all samples. It is kept, as the next round seldom chooses another mix."""
         if (latest := self._latest) is None or latest[0] != mix:
-            points = torch.cat([self.points(mix, rows) for rows in torch.arange(len(self)).split(CHUNK_ROWS)])
+            points = torch.empty(len(self), self.lenses[mix].axes.shape[1])
+            for rows in torch.arange(len(self)).split(CHUNK_ROWS):
+                points[rows] = self.points(mix, rows)
             latest = self._latest = mix, points
         return latest[1]
 
@@ -104,20 +117,28 @@ class Geometry:
         offsets = [space.mean @ matrix for space, matrix in zip(self.spaces, matrices, strict=True)]
         return matrices, -torch.stack(offsets).sum(0)
 
+    def _lens(self, mix: Mix) -> Lens:
+        return Lens.of(self._joined(mix, self._sample), *self._lens_settings)
+
     def _joined(self, mix: Mix, rows: Tensor) -> Tensor:
-        depths = zip(self.spaces, self._coordinates, mix, strict=True)
-        return torch.cat(
-            [each.index_select(0, rows) * (weight**0.5 * space.stretch) for space, each, weight in depths if weight], 1
-        )
+        parts = [
+            coordinates.index_select(0, rows) * (weight**0.5 * space.stretch)
+            for space, coordinates, weight in zip(self.spaces, self._coordinates, mix, strict=True)
+            if weight
+        ]
+        return torch.cat(parts, 1)
 
 
 def width_for(num_classes: int) -> int:
     """Many classes need more axes to lie apart."""
-    return WIDTH * (1 if num_classes <= 64 else 2 if num_classes <= 256 else 4)
+    if num_classes <= 64:
+        return WIDTH
+    return 2 * WIDTH if num_classes <= 256 else 4 * WIDTH
 
 
 def _mixes(depths: int) -> list[Mix]:
     """The mixes to choose from, the deepest alone first. Each depth takes the weight of the quarter that it ends in."""
     quarters = [(4 * number - 1) // depths for number in range(1, depths + 1)]
-    mixes = [(0,) * (depths - 1) + (1,), *(tuple(mix[quarter] for quarter in quarters) for mix in _MIXES)]
+    deepest_alone = (0,) * (depths - 1) + (1,)
+    mixes = [deepest_alone, *(tuple(mix[quarter] for quarter in quarters) for mix in _MIXES)]
     return list(dict.fromkeys(tuple(weight / sum(mix) for weight in mix) for mix in mixes if any(mix)))

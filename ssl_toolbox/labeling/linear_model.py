@@ -18,8 +18,7 @@ class LinearModel:
     bias: Tensor
 
     def logits(self, features: Tensor) -> Tensor:
-        logits, start = self.bias, 0
-        for center, height, matrix in zip(self.centers, self.heights, self.matrices, strict=True):
-            columns = slice(start, start := start + len(center))
-            logits = torch.addmm(logits, directions(features[:, columns], center, height), matrix)
+        logits, depths = self.bias, features.split([len(center) for center in self.centers], 1)
+        for depth, center, height, matrix in zip(depths, self.centers, self.heights, self.matrices, strict=True):
+            logits = torch.addmm(logits, directions(depth, center, height), matrix)
         return logits

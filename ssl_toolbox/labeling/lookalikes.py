@@ -19,7 +19,6 @@ class Confusion(NamedTuple):
     """`confused` of the `total` samples labelled `given` look like the class `other`.
 
     Attributes:
-        apart = _gap(leads[(predictions == given) | (predictions == other)]) > _GAP
         cause: "alike" if the features do not part the two, and "noise" if they do but the labels are heavily mixed.
     """
 

@@ -33,14 +33,16 @@ def notices_of(verdicts: Verdicts, classes: Sequence[Any]) -> list[str]:
         if count < _NOTABLE_SHARE * total or (pair := frozenset((given, other))) in named:
             continue
         named.add(pair)
+        if len(named) > _NAMED_PAIRS:
+            continue
         one, two = f"'{classes[given]}'", f"'{classes[other]}'"
         evidence = f"{count:,} of the {total:,} samples labelled {one} look like {two}"
-        if len(named) <= _NAMED_PAIRS and cause == "alike":
+        if cause == "alike":
             notices.append(
                 f"{one} and {two} cannot be told apart: {evidence}. Either they are alike to the backbone, or their "
                 "labels are mixed too heavily to resolve. Those labels are kept, and are not in the noise rate."
             )
-        elif len(named) <= _NAMED_PAIRS:
+        else:
             notices.append(f"The labels of {one} and {two} are heavily mixed: {evidence}. Check which is which.")
     if len(named) > _NAMED_PAIRS:
         notices.append(f"{len(named) - _NAMED_PAIRS} more pairs of classes are confused like these.")

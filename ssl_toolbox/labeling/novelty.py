@@ -33,9 +33,8 @@ def unknown_scores(geometry: Geometry, rows: Tensor, labels: Tensor, units: Tens
 
     # An unseen class is far as a whole, where a known one has a few strays.
     own = remoteness(geometry.places)
-    strangeness = torch.stack([own, around(own), around(remoteness(geometry.averaged_places))], 1) @ torch.tensor(
-        _SHARES
-    )
+    readings = torch.stack([own, around(own), around(remoteness(geometry.averaged_places))], 1)
+    strangeness = readings @ torch.tensor(_SHARES)
     usual, high = strangeness[rows].quantile(torch.tensor([0.5, 0.85]))
     margin = _DEVIATIONS * (high - usual) + _LEAST_MARGIN + _MARGIN_OF_FEW / len(rows) ** 0.5
     return torch.sigmoid(4 * ((strangeness - usual) / margin - 1))

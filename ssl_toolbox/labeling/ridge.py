@@ -45,7 +45,8 @@ class Examples:
         order = (sizes[numbers] * len(sizes) + numbers).argsort(stable=True)
         kinds, counts = sizes.unique(return_counts=True)
         parts = zip(order.split((kinds * counts).tolist()), kinds.tolist(), strict=True)
-        return [chunk for part, size in parts for chunk in part.view(-1, size).split(max(1, _CHUNK_ROWS // size))]
+        matrices = [positions.view(-1, size) for positions, size in parts]
+        return [chunk for matrix in matrices for chunk in matrix.split(max(1, _CHUNK_ROWS // matrix.shape[1]))]
 
 
 class Shortlist(NamedTuple):
@@ -60,7 +61,9 @@ class Shortlist(NamedTuple):
     @classmethod
     def of(cls, every: Tensor, labels: Tensor) -> Self:
         count = every.shape[1]
-        classes = every.scatter(1, labels[:, None], torch.inf).topk(min(_SHORTLIST, count)).indices
+        chunks = zip(every.split(_CHUNK_ROWS), labels[:, None].split(_CHUNK_ROWS), strict=True)
+        given_first = (scores.scatter(1, given, torch.inf) for scores, given in chunks)
+        classes = torch.cat([scores.topk(min(_SHORTLIST, count)).indices for scores in given_first])
         listed = every.gather(1, classes)
         rest = (every.sum(1) - listed.sum(1)) / max(1, count - _SHORTLIST)
         return cls(classes, torch.cat([listed, rest[:, None]], 1))
@@ -100,7 +103,8 @@ class Ridge:
         for positions, scores in self._held_out_scores():
             self._scores[positions] = scores
         self._own = self._scores.gather(1, examples.labels[:, None])[:, 0]
-        agreement, energy = (float(each @ examples.weights) for each in (self._own, self._scores.norm(dim=1) ** 2))
+        agreement = float(self._own @ examples.weights)
+        energy = float(self._scores.norm(dim=1) ** 2 @ examples.weights)
         self._scale = min(max(agreement / (energy + 1e-12), 1.0), _LARGEST_SCALE)
         of_targets = float(examples.weights.sum()) * (1 - 1 / examples.num_classes)
         self.error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
@@ -127,7 +131,7 @@ class Ridge:
         shrinkage = (1 - own @ weights / weights.sum()).clamp(0, 1)  # a score near 1 owes nothing to the weight
         lost = own.clamp_min(0) * shrinkage * (missing / remaining.clamp_min(1e-6)).clamp_max(_MOST_RESTORED)
         scores = self._scores.scatter_add_(1, labels[:, None], lost.float()[:, None]).mul_(self._scale)
-        del self._scores
+        del self._scores  # a column for every class is too much to keep, or to copy
         return Shortlist.of(scores, labels)
 
     def _held_out_scores(self) -> Iterator[tuple[Tensor, Tensor]]:
@@ -148,8 +152,8 @@ class Ridge:
             yield units.flatten(), (targets - residuals).flatten(0, 1)
 
     def _targets(self, positions: Tensor) -> Tensor:
-        count = self.examples.num_classes
-        return F.one_hot(self.examples.labels[positions], count) - 1 / count
+        count, labels = self.examples.num_classes, self.examples.labels[positions]
+        return torch.zeros(*labels.shape, count).scatter_(-1, labels[..., None], 1).sub_(1 / count)
 
 
 def balanced(labels: Tensor, weights: Tensor, balance: float = 1.0) -> Tensor:

@@ -54,6 +54,7 @@ class Solution:
         self._copies = copy_weights(geometry.duplicate_of[rows])
         # Choices and the noise model need only a sample of the labels.
         self._tuning, self._evidence = max(700, 8 * num_classes), max(2000, 30 * num_classes)
+        # A class with a single unit has no examples left once that is held out.
         self._scored = (units_per_class(labels[rows], units[rows], num_classes) > 1)[labels[rows]]
         self._priors: dict[tuple[bool, bool], Prior] = {}
         self._fits: dict[tuple[bool, bool], Ridge] = {}
@@ -102,7 +103,8 @@ class Solution:
 
     def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
         probabilities = self.guesses[1]
-        doubt = (1 - probabilities[:, 0] + probabilities[:, 1]).clamp_min(1e-3).where(self.familiar, _DOUBT_OF_UNKNOWN)
+        closeness = 1 - probabilities[:, 0] + probabilities[:, 1]  # of the two likeliest classes
+        doubt = closeness.clamp_min(1e-3).where(self.familiar, _DOUBT_OF_UNKNOWN)
         doubt[self.rows] = 0
         if passed_over is not None:
             doubt[passed_over] = 0
@@ -114,19 +116,24 @@ class Solution:
         """None with too few labels to hold any out."""
         if not self._can_score:
             return None
-        judge, count, baseline = self._judge, self.num_classes, self._variant(False, False)
+        judge, count, baseline = self._judge, self.num_classes, self._variant(clean=False, smooth=False)
         predictions = self.ridge.held_out.predictions
         used = {"cleaning": self.cleans, "unlabeled": self.smooths}
         effects = {name: effect_of(gain, used[name]) for name, gain in self._gains.items()}
+        accuracy, balanced_accuracy = self._accuracies(*self.guesses)
+        baseline_accuracy, baseline_balanced = self._accuracies(*self._guesses(baseline, self._sharpness(baseline)))
+        cells = judge.given * count + predictions[self._scored]
         return Estimate(
-            len(judge.units.unique()),
-            len(judge.given),
-            *self._accuracies(*self.guesses),
-            judge.agreement(predictions),
-            *self._accuracies(*self._guesses(baseline, self._sharpness(baseline))),
+            folds=len(judge.units.unique()),
+            held_out=len(judge.given),
+            accuracy=accuracy,
+            balanced_accuracy=balanced_accuracy,
+            agreement=judge.agreement(predictions),
+            baseline_accuracy=baseline_accuracy,
+            baseline_balanced_accuracy=baseline_balanced,
             unlabeled=effects.get("unlabeled") if self.familiar.any() else None,
             cleaning=effects.get("cleaning"),
-            confusion=(judge.given * count + predictions[self._scored]).bincount(minlength=count**2).view(count, -1),
+            confusion=cells.bincount(minlength=count**2).view(count, -1),
         )
 
     def lead_over(self, guesses: Tensor) -> Interval | None:
@@ -146,25 +153,28 @@ class Solution:
             points = self.geometry.points(mix, self.rows[: self._tuning])
             return Ridge(self._examples(points, self._copies), self._variances(prior, mix))
 
-        prior = SMOOTH_PRIORS[len(self.rows) > 30 * self.num_classes]
-        usable = [mix for mix in self.geometry.lenses if not any(mix[self.options.usable_depths or len(mix) :])]
+        many_labels = len(self.rows) > 30 * self.num_classes
+        prior = SMOOTH_PRIORS[1 if many_labels else 0]
+        usable = self.geometry.mixes(self.options.usable_depths)
         return choose_mix(usable, fit) if self._can_score else usable[0]
 
     def _judge_labels(self, confirmed: Tensor) -> Verdicts:
         """Twice, as a model that discounts the suspects is a better judge."""
-        trusting = self._variant(False, self.smooths)
-        verdicts = judge_labels(trusting.examples, trusting.held_out, self._copies, confirmed, self._evidence)
+
+        def judged_by(ridge: Ridge) -> Verdicts:
+            return judge_labels(ridge.examples, ridge.held_out, self._copies, confirmed, self._evidence)
+
+        verdicts = judged_by(self._variant(clean=False, smooth=self.smooths))
         if not verdicts.flagged.any():
             return verdicts
-        wary = self._fit(self._copies * verdicts.right, True, self.smooths)
-        return judge_labels(wary.examples, wary.held_out, self._copies, confirmed, self._evidence)
+        return judged_by(self._fit(self._copies * verdicts.right, clean=True, smooth=self.smooths))
 
     def _drop_what_hurts(self) -> None:
         if self.cleans:
-            self._gains["cleaning"] = gain = self._gain_over(False, self.smooths)
+            self._gains["cleaning"] = gain = self._gain_over(clean=False, smooth=self.smooths)
             self.cleans = gain.high >= 0
         if self.smooths and len(self.rows) < len(self.labels):
-            self._gains["unlabeled"] = gain = self._gain_over(self.cleans, False)
+            self._gains["unlabeled"] = gain = self._gain_over(clean=self.cleans, smooth=False)
             self.smooths = gain.value + gain.high >= 0  # that is, within one standard error
 
     def _variant(self, clean: bool, smooth: bool) -> Ridge:

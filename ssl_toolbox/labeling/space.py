@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.core.directions import directions
+from ssl_toolbox.core.directions import FARTHEST, directions
 
 CHUNK_ROWS = 8192
 _EQUALISED_AXES = 30
@@ -44,15 +44,17 @@ class Space:
 
     def project(self, features: Tensor) -> Tensor:
         """Coordinates along the axes, in half precision."""
-        chunks = (directions(rows, self.center, self.height) - self.mean for rows in features.split(CHUNK_ROWS))
-        return torch.cat([(rows @ self.axes).half() for rows in chunks])
+        coordinates = torch.empty(len(features), self.axes.shape[1], dtype=torch.float16)
+        for rows, into in zip(features.split(CHUNK_ROWS), coordinates.split(CHUNK_ROWS), strict=True):
+            into.copy_((directions(rows, self.center, self.height) - self.mean) @ self.axes)
+        return coordinates
 
     def locate(self, features: Tensor, width: int) -> tuple[Tensor, Tensor]:
         """Coordinates that keep distances, in radii, along the first `width` axes; and the squared length left over."""
         axes = torch.linalg.qr(self.axes[:-1, :width]).Q
         places, remainders = [], []
         for rows in features.split(CHUNK_ROWS):
-            offsets = (rows.float() - self.center) / self.radius
+            offsets = ((rows.float() - self.center) / self.radius).clamp_(-FARTHEST, FARTHEST)
             places.append(offsets @ axes)
             remainders.append((offsets.square().sum(1) - places[-1].square().sum(1)).clamp_min(0))
         return torch.cat(places), torch.cat(remainders)

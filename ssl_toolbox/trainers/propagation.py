@@ -1,6 +1,7 @@
 """Label cleaning and propagation in a network's feature space."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
+from ssl_toolbox.labeling.linear_model import LinearModel
+from ssl_toolbox.labeling.numerics import plain_torch
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.labeling.units import copy_weights
 from ssl_toolbox.models.backbones.probe import Probe
@@ -97,25 +100,40 @@ class Propagation(Trainer):
     def classifier(self, seed: int, widths: list[int] | None = None) -> "FeatureClassifier":
         from ssl_toolbox.labeling.classifier import FeatureClassifier  # scikit-learn is slow to import
 
-        graph = dict(neighbors=self.neighbors, hops=self.hops, unlabeled_weight=self.lambda_u * self.propagate)
-        return FeatureClassifier(widths, clean=self.clean, balance=self.balance, random_state=seed, **graph)  # type: ignore[arg-type]
+        return FeatureClassifier(
+            widths,
+            clean=self.clean,
+            unlabeled_weight=self.lambda_u if self.propagate else 0.0,
+            balance=self.balance,
+            neighbors=self.neighbors,
+            hops=self.hops,
+            random_state=seed,
+        )
 
     def refresh(self, model: Network, sweep: Sweep, step: Step) -> None:
         rows = self._labeled_rows()
-        solution, self.solved = self.solved or self._solution(model, sweep, rows), None
-        if self.solve and isinstance(model, Probe) and step.index == 0:
-            for network in filter(None, (model, step.ema)):
-                network.adopt(**vars(solution.model))  # type: ignore[operator]
-        weights = torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.label_weights)[rows]
-        self.weights_x.copy_(weights)
-        self.log_shares[_LABELED] = self._log_shares(self.run.labels, weights)
+        solution = self.solved or self._solution(model, sweep, rows)
+        self.solved = None
+        with plain_torch():
+            if self.solve and step.index == 0:
+                _adopt(solution.model, model, step.ema)
+            weights = torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.label_weights)[rows]
+            self.weights_x.copy_(weights)
+            self.log_shares[_LABELED] = self._log_shares(self.run.labels, weights)
+            if self.propagate:
+                self._guess(solution, float(weights.sum()))
+
+    def _guess(self, solution: Solution, weight_of_labels: float) -> None:
         self.weights_u.zero_()
-        if self.propagate and len(guessed := solution.familiar.nonzero()[:, 0]):
-            labels, copies = solution.guesses[0][guessed, 0], copy_weights(solution.geometry.duplicate_of[guessed])
-            self.labels_u[guessed] = labels.to(self.labels_u)
-            self.weights_u[guessed] = (copies * len(self.weights_u) / copies.sum()).to(self.weights_u)
-            self.log_shares[_UNLABELED] = self._log_shares(labels, copies)
-            self.share_u.fill_(min(1.0, float(copies.sum() / weights.sum())))  # a guess never outweighs a label
+        rows = solution.familiar.nonzero()[:, 0]
+        if not len(rows):
+            return
+        classes, _ = solution.guesses
+        labels, copies = classes[rows, 0], copy_weights(solution.geometry.duplicate_of[rows])
+        self.labels_u[rows] = labels.to(self.labels_u)
+        self.weights_u[rows] = (copies * len(self.weights_u) / copies.sum()).to(self.weights_u)
+        self.log_shares[_UNLABELED] = self._log_shares(labels, copies)
+        self.share_u.fill_(min(1.0, float(copies.sum() / weight_of_labels)))  # a guess never outweighs a label
 
     def _labeled_rows(self) -> Tensor:
         """Where the labelled samples are among all: in the pool, or else after it."""
@@ -123,25 +141,25 @@ class Propagation(Trainer):
         return run.num_unlabeled + torch.arange(run.num_labeled) if run.pool_positions is None else run.pool_positions
 
     def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution:
-        run, probe = self.run, model if self.solve and isinstance(model, Probe) else None
-        splits = ["unlabeled"] * bool(run.num_unlabeled) + ["labeled"] * (run.pool_positions is None)
+        run = self.run
+        splits = ["unlabeled"] if run.num_unlabeled else []
+        if run.pool_positions is None:
+            splits.append("labeled")
 
-        def read(function: Any) -> Tensor:
-            return torch.cat([sweep(function, split).cpu() for split in splits])
+        def read(function: Callable[[Batch], Tensor]) -> Tensor:
+            parts = [sweep(function, split).cpu() for split in splits]
+            return parts[0] if len(parts) == 1 else torch.cat(parts)  # which would copy even one
 
-        if probe is None:
+        if self.solve and isinstance(model, Probe):
+            features = read(lambda batch: model.vectors(batch.views[0]))
+            classifier = self.classifier(run.seed, model.widths_of(features))
+            classifier.set_params(usable_depths=len(model.widths))
+        else:
             features = read(lambda batch: model(batch.views[0]).features.flatten(1))
             classifier = self.classifier(run.seed)
-        else:
-            features = read(lambda batch: probe.vectors(batch.views[0]))
-            classifier = self.classifier(run.seed, probe.widths_of(features)).set_params(
-                usable_depths=len(probe.widths)
-            )
         labels = torch.full((len(features),), NO_LABEL).index_copy(0, rows, run.labels)
-        groups, confirmed = (
-            read(lambda batch: _extra(batch, "group", -1)),
-            read(lambda batch: _extra(batch, "confirmed", 0)),
-        )
+        groups = read(lambda batch: _extra(batch, "group", -1))
+        confirmed = read(lambda batch: _extra(batch, "confirmed", 0))
         return classifier.fit(features, labels, groups, confirmed, range(run.num_classes)).solution_
 
     def _log_shares(self, labels: Tensor, weights: Tensor) -> Tensor:
@@ -150,6 +168,12 @@ class Propagation(Trainer):
 
     def _logit_adjusted(self, output: Output, split: int) -> Output:
         return replace(output, logits=output.logits + self.balance * self.log_shares[split])
+
+
+def _adopt(linear: LinearModel, *networks: Network | None) -> None:
+    for network in networks:
+        if isinstance(network, Probe):
+            network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
 
 
 def _extra(batch: Batch, name: str, default: int) -> Tensor:

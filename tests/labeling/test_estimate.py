@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support.embeddings import TOO_LITTLE_TO_HOLD_OUT, blobs, rng
+from support.embeddings import TOO_LITTLE_TO_HOLD_OUT, blobs, few_labels, rng
 
 from ssl_toolbox import FeatureClassifier
 
@@ -40,3 +40,38 @@ def test_too_little_to_hold_out_gives_no_estimate_and_still_a_model(features, la
     assert classifier.label_issues() == []
     assert np.isfinite(classifier.unknown_scores()).all()
     assert np.isfinite(classifier.predict_proba(features)).all()
+
+
+def points_above_chance(num_classes, each, draws):
+    """How often held-out random labels are repeated, against guessing."""
+    labels = torch.arange(num_classes * each) % num_classes
+    fits = (FeatureClassifier().fit(torch.randn(len(labels), 48, generator=rng(seed)), labels) for seed in range(draws))
+    return np.mean([fit.estimate().agreement.value for fit in fits]) - 100 / num_classes
+
+
+@pytest.mark.parametrize(("num_classes", "each"), [(2, 4), (3, 10), (10, 4)])
+def test_random_labels_are_repeated_about_as_often_as_by_chance(num_classes, each):
+    assert abs(points_above_chance(num_classes, each, draws=25)) < 6
+
+
+@pytest.mark.xfail(reason="giving a class back its missing weight also widens the spread of its score")
+def test_random_labels_are_not_favoured_among_many_small_classes():
+    standard_error = 100 * (0.05 * 0.95 / (60 * 25)) ** 0.5
+    assert points_above_chance(20, 3, draws=25) < 3 * standard_error
+
+
+def test_the_estimate_stays_true_when_the_labels_are_the_doubtful_ones():
+    fresh, errors, covered, agreement_errors = blobs([400] * 5, noise=2.2, draw=99), [], [], []
+    for draw in range(1, 5):
+        features, truth = blobs([120] * 5, noise=2.2, draw=draw)
+        labels, classifier = few_labels(truth, 4), FeatureClassifier()
+        for _ in range(5):
+            asked = classifier.fit(features, labels).to_label(20)
+            labels[asked] = truth[asked]
+        estimate, accuracy = classifier.fit(features, labels).estimate(), 100 * classifier.score(*fresh)
+        covered.append(estimate.accuracy.low <= accuracy <= estimate.accuracy.high)
+        errors.append(estimate.accuracy.value - accuracy)
+        agreement_errors.append(estimate.agreement.value - accuracy)
+    assert np.mean(agreement_errors) < -4, "the chosen labels should be harder than the rest"
+    assert abs(np.mean(errors)) < 3
+    assert all(covered)

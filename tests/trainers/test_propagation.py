@@ -1,11 +1,13 @@
 from contextlib import closing
 
+import numpy as np
 import pytest
 import torch
 from support.embeddings import TOO_LITTLE_TO_HOLD_OUT, blobs, untidy_set
 from support.harness import learner_of, tiny
 
-from ssl_toolbox import DATASETS, ConfigError, FeatureClassifier, Samples, Source
+from ssl_toolbox import DATASETS, ConfigError, FeatureClassifier, Samples, Source, load, train
+from ssl_toolbox.testing import Ranks
 
 # As the first release's `fit` wrote it.
 DESCENDING = dict(
@@ -105,3 +107,25 @@ def test_solving_gives_the_classifiers_probabilities(overrides, arguments, learn
 def test_solving_needs_a_probe_with_widths():
     with pytest.raises(ConfigError, match=r"solve.*'probe' with widths"):
         learner_of(tiny(train=dict(trainer=dict(type="Propagation", solve=True))))
+
+
+def trained_on_ranks(cfg, out):
+    train(cfg, out)
+
+
+def test_two_ranks_save_the_classifier_with_its_moving_average(tmp_path):
+    features, _, labels, _ = untidy_set()
+    np.savez(tmp_path / "rows.npz", features=features.numpy(), labels=np.array(["a", "b", "c", ""])[labels])
+    cfg = solving(12, 20) | dict(seed=0, ema=dict(decay=0.9), log=dict(tensorboard=False))
+    cfg["data"] |= dict(type="Features", train=str(tmp_path / "rows.npz"))
+    with Ranks(2, trained_on_ranks, cfg, tmp_path / "run") as ranks:
+        ranks.results()
+    expected = FeatureClassifier([12, 20]).fit(features, labels).predict_proba(features)
+    np.testing.assert_allclose(load(tmp_path / "run").probabilities(features), expected, atol=1e-4)
+
+
+def test_a_probe_that_reads_only_the_first_columns_is_solved_for_those(learn):
+    features, truth = blobs([50] * 3, width=32)
+    features[:, 20:] = 100 * truth[:, None]
+    model, _ = learn(solving(20), Samples(features, truth), 3)
+    assert (model(features.index_fill(1, torch.arange(20, 32), 0)).logits.argmax(1) == truth).float().mean() > 0.95

@@ -60,7 +60,7 @@ class Probe(Backbone):
     def widths_of(self, vectors: Tensor) -> list[int]:
         """Those of all the depths in `vectors`, also of any that it does not read."""
         rest = vectors.shape[1] - sum(self.widths)
-        return self.widths + [rest] * bool(rest)
+        return [*self.widths, rest] if rest else self.widths
 
     def embed(self, inputs: Tensor) -> Tensor:
         vectors = self.vectors(inputs).float()
@@ -93,8 +93,10 @@ class Probe(Backbone):
             with torch.no_grad():
                 share = self._share_of(len(vectors)) * ~self.adopted
                 self.center.lerp_(vectors.mean(0), share)
-                spreads = [part.square().mean().sqrt() for part in (vectors - self.center).split(self.widths, 1)]
-                self.heights.lerp_(torch.stack(spreads).where(torch.stack(spreads) > 0, self.heights), share)
+                offsets = (vectors - self.center).split(self.widths, 1)
+                spreads = torch.stack([each.square().mean().sqrt() for each in offsets])
+                usable = (spreads > 0) & spreads.isfinite()
+                self.heights.lerp_(spreads.where(usable, self.heights), share)
         depths = zip(vectors.split(self.widths, 1), self.center.split(self.widths), self.heights.clone(), strict=True)
         return torch.cat([directions(*depth) for depth in depths], 1) * (self.scale / len(self.widths) ** 0.5)
 
