@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -21,8 +21,8 @@ from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
 from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.renaming import renamed
-from ssl_toolbox.data.samples import Samples, Source, concatenate
-from ssl_toolbox.data.splits import balanced_split, label_repeats, long_tail_mask, validation_mask
+from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
+from ssl_toolbox.data.splits import balanced_split, covering_split, label_repeats, long_tail_mask, validation_mask
 
 
 @dataclass
@@ -69,7 +69,7 @@ class DataSettings:
         return self.global_batch_size
 
 
-_COMMON_KEYS = {field.name for field in fields(DataSettings)} | {*DataSettings.aliases, *DataSettings.ignored_keys}
+_COMMON_KEYS = {each.name for each in fields(DataSettings)} | {*DataSettings.aliases, *DataSettings.ignored_keys}
 
 
 @dataclass
@@ -82,6 +82,8 @@ class Data:
         label_repeats: how often each labelled sample is listed in one shuffled pass.
         has_unlabeled: whether any training sample lacks a label. The unlabelled pool holds labelled ones too.
         preprocessing: how to make a new input fit the model, as a checkpoint records it.
+        annotators: the names that the labelled samples' extra "voters" numbers.
+        multi_label: whether the labels are multi-hot rows rather than class numbers.
     """
 
     splits: dict[str, Samples]
@@ -97,6 +99,8 @@ class Data:
     preprocessing: dict[str, Any]
     unreadable: dict[str, str]
     dropped: list[str]
+    annotators: list[str] = field(default_factory=list)
+    multi_label: bool = False
 
     def eval_loader(self, samples: Samples, split: str, device: torch.device) -> Loader:
         """Loads `samples` without augmentation."""
@@ -112,8 +116,10 @@ class Data:
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in self.splits.items())
         labeled = self.splits["labeled"]
-        wrong = float(((labeled.truth != NO_LABEL) & (labeled.truth != labeled.labels)).double().mean())
-        return f"{len(self.classes)} classes; {sizes}" + (f"; {wrong:.1%} of the labels are wrong" if wrong else "")
+        differs = (labeled.truth != labeled.labels).reshape(len(labeled), -1).any(1)
+        wrong = float((is_known(labeled.truth) & differs).double().mean())
+        kind, unit = ("labels, several an image", "label sets") if self.multi_label else ("classes", "labels")
+        return f"{len(self.classes)} {kind}; {sizes}" + (f"; {wrong:.1%} of the {unit} are wrong" if wrong else "")
 
     def fingerprint(self) -> dict[str, str]:
         """Tells one choice of training samples and labels from another, wherever the files lie."""
@@ -153,10 +159,12 @@ def build_dataset(
         batch_size = settings.batch_over(world_size)
         source = DATASETS.build(own_keys, siblings=_COMMON_KEYS, **context)
         _check_source(source, settings)
-        if needs_labels and not (source.train.labels != NO_LABEL).any():
+        if needs_labels and not source.train.is_labeled.any():
             raise DataError("the data set has no labelled training sample. Label at least one of each class.")
         # A source that takes the corrections applies them before it numbers its classes.
         if settings.corrections and "corrections" not in signature_of(DATASETS.lookup(cfg["type"])).parameters:
+            if source.train.multi_label:
+                raise ConfigError(f"{cfg['type']} cannot apply them to several labels an image.", "corrections")
             train, classes = correct_samples(source.train, [str(name) for name in source.classes], settings.corrections)
             source = replace(source, train=train, classes=classes)
         if settings.rename_classes:
@@ -188,17 +196,22 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         held_out = validation_mask(train.labels, len(source.classes), settings.val_size, seed, groups)
         train, val = train.subset(~held_out), train.subset(held_out)
     if settings.imbalance is not None:
+        if train.multi_label:
+            raise ConfigError("needs one label an image, but this data has several. Remove this key.", "imbalance")
         train = train.subset(long_tail_mask(train.labels, len(source.classes), settings.imbalance, seed))
 
-    is_labeled = train.labels != NO_LABEL
+    is_labeled = train.is_labeled
     count = settings.num_labeled if isinstance(settings.num_labeled, int) else int(is_labeled.sum())
     repeats = label_repeats(max(count, 1), batch_size, eval_step, settings.expand_labels)
     if isinstance(settings.num_labeled, int):
-        listed = balanced_split(train.labels, source.classes, count, seed, repeats)
+        if train.multi_label:
+            listed = covering_split(train.labels, source.classes, count, seed)
+        else:
+            listed = balanced_split(train.labels, source.classes, count, seed, repeats)
         is_labeled = torch.zeros_like(is_labeled).index_fill(0, listed, True)
 
     pool = train if source.unlabeled is None else concatenate(source.unlabeled, train.subset(~is_labeled))
-    splits = {"labeled": train.subset(is_labeled), "unlabeled": pool.relabeled(None), "val": val, "test": source.test}
+    splits = {"labeled": train.subset(is_labeled), "unlabeled": _hidden(pool, train), "val": val, "test": source.test}
     pipelines = {**source.pipelines, **{key: value for key, value in vars(settings).items() if value is not None}}
     return Data(
         splits={name: samples for name, samples in splits.items() if samples},
@@ -214,7 +227,17 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         preprocessing=describe_preprocessing(train, pipelines.get("eval_pipeline", [])),
         unreadable=source.unreadable,
         dropped=source.dropped,
+        annotators=list(source.annotators),
+        multi_label=train.multi_label,
     )
+
+
+def _hidden(pool: Samples, train: Samples) -> Samples:
+    """The pool without its labels, in the form of those of `train`, and without the votes that would give those away."""
+    hidden = pool.relabeled(torch.full((len(pool), *train.labels.shape[1:]), NO_LABEL))
+    if "votes" in hidden.extras and "voters" in hidden.extras:
+        hidden.extras |= {name: torch.full_like(hidden.extras[name], NO_LABEL) for name in ("votes", "voters")}
+    return hidden
 
 
 def _check_source(source: Any, settings: DataSettings) -> None:
@@ -225,7 +248,15 @@ def _check_source(source: Any, settings: DataSettings) -> None:
         raise ConfigError(f"is {settings.num_classes}, but the data has {count} classes. Remove it.", "num_classes")
     in_our_classes: Sequence[Samples | None] = [] if source.unseen_test_classes else [source.val, source.test]
     for samples in filter(None, [source.train, *in_our_classes]):
-        if len(outside := ((samples.labels < NO_LABEL) | (samples.labels >= count)).nonzero()):
+        if samples.multi_label != source.train.multi_label and samples.is_labeled.any():
+            raise DataError("the data set mixes class numbers and rows of labels. Give all its labels in one form.")
+        if samples.multi_label:
+            if (columns := samples.labels.shape[1]) != count:
+                raise DataError(
+                    f"the labels have {columns} columns, but the data set has {count} classes. "
+                    "Give a column for each class, or one class number for each sample."
+                )
+        elif len(outside := ((samples.labels < NO_LABEL) | (samples.labels >= count)).nonzero()):
             position = int(outside[0])
             raise DataError(
                 f"sample {samples.name(position)} has label {int(samples.labels[position])}, "
@@ -234,4 +265,4 @@ def _check_source(source: Any, settings: DataSettings) -> None:
 
 
 def _digest(*tensors: Tensor) -> str:
-    return hashlib.blake2b(torch.cat(tensors).numpy().tobytes(), digest_size=6).hexdigest()
+    return hashlib.blake2b(torch.cat([each.flatten() for each in tensors]).numpy().tobytes(), digest_size=6).hexdigest()

@@ -1,6 +1,6 @@
 """Making labels wrong on purpose. An entry of `NOISES` gets the labels and returns the noisy ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -15,7 +15,7 @@ from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError, suggest
 from ssl_toolbox.core.registry import NOISES
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.data.samples import Samples, is_known
 
 # The look-alike classes of Patrini et al. (2017), for CIFAR-10 and for digits.
 _CONFUSIONS = (
@@ -27,7 +27,13 @@ _CONFUSIONS = (
 def add_noise(samples: Samples, noise: Spec, classes: Sequence[str], seed: int) -> Samples:
     """The samples under noisy labels. Where no truth was known, the labels from before count as the truth."""
     labels = samples.labels
-    noisy = NOISES.build(noise, "noise", labels=labels.clone(), classes=classes, generator=generator_for(seed, "noise"))
+    if "votes" in samples.extras and "voters" in samples.extras:
+        raise ConfigError("would change the labels but not the annotators' votes. Remove this key.", "noise")
+    name = noise.get("type") if isinstance(noise, Mapping) else noise
+    if samples.multi_label and not getattr(NOISES.lookup(name), "multi_label", False):
+        raise ConfigError(f"'{name}' needs one label an image, but this data has several. Use 'toggle'.", "noise")
+    context: dict[str, Any] = {"labels": labels.clone(), "classes": classes, "generator": generator_for(seed, "noise")}
+    noisy = NOISES.build(noise, "noise", **context)
     changed = samples.relabeled(torch.where(labels == NO_LABEL, labels, noisy))
     changed.truth = torch.where(samples.truth == NO_LABEL, labels, samples.truth)
     return changed
@@ -66,6 +72,20 @@ def asymmetric(
     for source, look_alike in (usual[0] if mapping is None else mapping).items():
         target[_number_of(source, classes)] = _number_of(look_alike, classes)
     return _move(labels, target[labels], rate, generator)
+
+
+@NOISES.register_module()
+def toggle(rate: Probability, labels: Tensor, generator: torch.Generator) -> Tensor:
+    """For several labels an image: adds or removes one label, any, in exactly `rate` of the images."""
+    if labels.ndim != 2:
+        raise ConfigError("'toggle' is for several labels an image, but this data has one. Use 'symmetric'.", "type")
+    labeled = is_known(labels).nonzero()[:, 0]
+    rows = labeled[torch.randperm(len(labeled), generator=generator)[: round(rate * len(labeled))]]
+    columns = torch.randint(labels.shape[1], rows.shape, generator=generator)
+    return labels.index_put((rows, columns), 1 - labels[rows, columns])
+
+
+toggle.multi_label = True  # type: ignore[attr-defined]
 
 
 @NOISES.register_module("file")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import first_few
@@ -19,14 +20,29 @@ def renamed(source: Source, new_names: Mapping[str, str]) -> Source:
     if absent := new_names.keys() - set(map(str, source.classes)):
         logger.warning("There is no class %s to rename.", first_few(f"'{name}'" for name in sorted(absent)))
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    table = torch.tensor([*(numbers[name] for name in names), NO_LABEL])  # which NO_LABEL, as an index, picks
-
-    def renumbered(samples: Samples | None) -> Samples | None:
-        if samples is not None:
-            samples = samples.relabeled(table[samples.labels])
-            samples.truth = table[samples.truth]
-        return samples
-
+    new_numbers = torch.tensor([numbers[name] for name in names])
     splits = ("train", "unlabeled") if source.unseen_test_classes else ("train", "unlabeled", "val", "test")
-    changed: dict = {split: renumbered(getattr(source, split)) for split in splits}
+    present = {split: samples for split in splits if (samples := getattr(source, split)) is not None}
+    changed: dict = {split: renumbered(samples, new_numbers) for split, samples in present.items()}
     return replace(source, classes=list(numbers), **changed)
+
+
+def renumbered(samples: Samples, new_numbers: Tensor) -> Samples:
+    """The samples with class `c` called `new_numbers[c]` in labels, truth and votes. `NO_LABEL` removes a class."""
+    table = torch.cat([new_numbers, torch.tensor([NO_LABEL])])  # which NO_LABEL, as an index, picks
+    labels, truth = (
+        _merged_columns(each, new_numbers) if samples.multi_label else table[each]
+        for each in (samples.labels, samples.truth)
+    )
+    extras = dict(samples.extras)
+    if "votes" in extras and "voters" in extras:
+        extras["votes"] = table[extras["votes"]]
+        extras["voters"] = extras["voters"].where(extras["votes"] != NO_LABEL, NO_LABEL)
+    return Samples(samples.items, labels, truth=truth, extras=extras, names=samples.names, rows=samples.rows)
+
+
+def _merged_columns(labels: Tensor, new_numbers: Tensor) -> Tensor:
+    """A sample has a merged label if it had any of its parts."""
+    stays = new_numbers != NO_LABEL
+    merged = labels.new_full((len(labels), int(new_numbers.max()) + 1), NO_LABEL)
+    return merged.scatter_reduce(1, new_numbers[stays].expand(len(labels), -1), labels[:, stays], "amax")

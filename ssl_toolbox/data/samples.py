@@ -29,9 +29,11 @@ class Samples:
 
     Args:
         items: the inputs.
-        labels: each sample's given class, `NO_LABEL` where there is none (the default).
-        truth: each sample's real class where that is known, for diagnostics only.
-        extras: tensors with a row per sample, which batches carry along by name.
+        labels: each sample's given class, `NO_LABEL` where there is none (the default). For several labels a
+            sample, a row of 0 and 1 with a column for each class; that of an unlabelled sample is all `NO_LABEL`.
+        truth: each sample's real labels where they are known, for diagnostics only.
+        extras: tensors with a row per sample, which batches carry along by name. "votes" and "voters" are the
+            class and the annotator of each vote, as numbers in (N, V) tensors padded with -1.
         names: what to call each item in messages and reports, usually its path.
         rows: which item each sample is; by default all of them, in order.
     """
@@ -53,9 +55,19 @@ class Samples:
         for name, values in {"labels": self.labels, "truth": self.truth, **self.extras}.items():
             if len(values) != len(self):
                 raise DataError(f"the data set has {len(self)} inputs but {len(values)} rows of '{name}'.")
+        self.labels, self.truth = _in_one_form(self.labels, self.truth)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def is_labeled(self) -> Tensor:
+        """A boolean for each sample. An empty set of labels is a label too."""
+        return is_known(self.labels)
 
     def subset(self, positions: Any) -> "Samples":
         """The samples at `positions`, which is a list of positions or a boolean mask."""
@@ -70,6 +82,7 @@ class Samples:
 
     def relabeled(self, labels: Any) -> "Samples":
         """The same samples and truth under other given labels, or under none."""
+        labels = torch.full_like(self.labels, NO_LABEL) if labels is None else labels
         return Samples(self.items, labels, truth=self.truth, extras=self.extras, names=self.names, rows=self.rows)
 
     def item(self, position: int) -> Any:
@@ -90,7 +103,36 @@ class Samples:
         classes = torch.as_tensor(values)
         if classes.is_floating_point() and not classes.equal(classes.round()):
             raise DataError("labels must be class numbers. Give other targets to Samples as extras.")
+        if classes.ndim > 2:
+            raise DataError(f"labels have the shape {tuple(classes.shape)}. Give such targets to Samples as extras.")
+        if classes.ndim == 2:
+            _check_multi_hot(classes.long())
         return classes.long()
+
+
+def is_known(labels: Tensor) -> Tensor:
+    """Which samples have their class, or their multi-hot row."""
+    return labels != NO_LABEL if labels.ndim == 1 else (labels != NO_LABEL).all(1)
+
+
+def _check_multi_hot(labels: Tensor) -> None:
+    is_valid = ((labels == 0) | (labels == 1)).all(1) | (labels == NO_LABEL).all(1)
+    if not is_valid.all():
+        row = int((~is_valid).nonzero()[0])
+        raise DataError(
+            f"row {row} of the labels holds {labels[row].unique().tolist()}. With several labels a sample, a row "
+            f"is made of 0 and 1, or is all {NO_LABEL} if the sample is unlabelled."
+        )
+
+
+def _in_one_form(*labels: Tensor) -> list[Tensor]:
+    """The labels of one data set. Those that are wholly unknown take the form of the others."""
+    known = {each.shape[1:] for each in labels if (each != NO_LABEL).any()}
+    if len(known) > 1:
+        forms = " and ".join(sorted(f"rows of {form[0]} labels" if form else "class numbers" for form in known))
+        raise DataError(f"the data set mixes {forms}. Give all its labels in one form.")
+    form = known.pop() if known else max((each.shape[1:] for each in labels), key=len)
+    return [each if each.shape[1:] == form else each.new_full((len(each), *form), NO_LABEL) for each in labels]
 
 
 def concatenate(first: Samples, second: Samples) -> Samples:
@@ -103,8 +145,8 @@ def concatenate(first: Samples, second: Samples) -> Samples:
         items = torch.cat([first.items[first.rows], second.items[second.rows]])
     return Samples(
         items,
-        torch.cat([part.labels for part in parts]),
-        truth=torch.cat([part.truth for part in parts]),
+        torch.cat(_in_one_form(first.labels, second.labels)),
+        truth=torch.cat(_in_one_form(first.truth, second.truth)),
         extras={name: torch.cat([part.extras[name] for part in parts]) for name in first.extras.keys() & second.extras},
         names=[part.name(position) for part in parts for position in range(len(part))],
     )
@@ -137,6 +179,7 @@ class Source:
         unseen_test_classes: the labels of `test` and `val` number identities of their own, not `classes`.
         unreadable: why each skipped file was skipped, by path.
         dropped: the training samples that corrections removed, by name.
+        annotators: the names that the extra "voters" numbers.
     """
 
     train: Samples
@@ -148,3 +191,4 @@ class Source:
     unseen_test_classes: bool = False
     unreadable: dict[str, str] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)
+    annotators: list[str] = field(default_factory=list)

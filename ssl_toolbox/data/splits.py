@@ -10,7 +10,8 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.data.renaming import renumbered
+from ssl_toolbox.data.samples import Samples, is_known
 
 
 def balanced_split(labels: Tensor, classes: Sequence[str], num_labeled: int, seed: int, repeats: int = 1) -> Tensor:
@@ -40,6 +41,36 @@ def balanced_split(labels: Tensor, classes: Sequence[str], num_labeled: int, see
     return torch.from_numpy(listed)
 
 
+def covering_split(labels: Tensor, classes: Sequence[str], num_labeled: int, seed: int) -> Tensor:
+    """Positions of `num_labeled` samples with multi-hot `labels`, among which every label occurs.
+
+    Up to half of them are shared among the labels, the rarest first. The rest are drawn blindly, so that common
+    labels and samples without any are there too.
+    """
+    candidates = is_known(labels).nonzero()[:, 0]
+    if num_labeled > len(candidates):
+        raise ConfigError(
+            f"is {num_labeled}, but there are {len(candidates)} labelled images to train on. "
+            "Lower it, or remove this key to use every label.",
+            "num_labeled",
+        )
+    candidates = candidates[torch.randperm(len(candidates), generator=generator_for(seed, "labeled"))]
+    has_label, chosen = labels[candidates].bool(), torch.zeros(len(candidates), dtype=torch.bool)
+    quota = max(1, num_labeled // (2 * len(classes)))
+    for label in has_label.sum(0).argsort(stable=True).tolist():
+        positives = has_label[:, label]
+        if not positives.any():
+            problem = f"no training image has the label '{classes[label]}'. Add some, or remove this key."
+            raise ConfigError(problem, "num_labeled")
+        missing = max(0, quota - int((positives & chosen).sum()))
+        chosen[(positives & ~chosen).nonzero()[:missing, 0]] = True
+    if (spare := num_labeled - int(chosen.sum())) < 0:
+        problem = f"{num_labeled} images do not show all {len(classes)} labels. Use at least {int(chosen.sum())}."
+        raise ConfigError(problem, "num_labeled")
+    chosen[(~chosen).nonzero()[:spare, 0]] = True
+    return candidates[chosen]
+
+
 def label_repeats(num_labeled: int, batch_size: int, eval_step: int, expand_labels: bool = False) -> int:
     """How often SemiCLS lists each labelled sample, so that one pass over the list lasts an epoch."""
     return -(-batch_size * eval_step // num_labeled) if expand_labels or num_labeled < batch_size else 1
@@ -50,22 +81,14 @@ def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, gr
 
     With `groups`, whole groups are held out until there are at least that many.
     """
-    members = positions_by_class(labels, num_classes)
-    counts = torch.tensor([len(positions) for positions in members])
-    wanted = round(size * int(counts.sum()) if size < 1 else size)
-    available = int((counts - 1).clamp(min=0).sum())
+    turn, total = _turns(labels, num_classes, generator_for(seed, "validation")), int(is_known(labels).sum())
+    wanted, available = round(size * total if size < 1 else size), int(turn.isfinite().sum())
     if not 0 < wanted <= available:
         raise ConfigError(
-            f"this would hold out {wanted} of {int(counts.sum())} labelled samples. "
+            f"this would hold out {wanted} of {total} labelled samples. "
             f"Between 1 and {available} leaves every class something to train on.",
             "val_size",
         )
-    generator = generator_for(seed, "validation")
-    # Each class's samples queue up at even intervals; the head of the merged queue is then stratified.
-    turn = torch.full((len(labels),), torch.inf)
-    for positions in members:
-        shuffled = positions[torch.randperm(len(positions), generator=generator)][1:]
-        turn[shuffled] = (torch.arange(len(shuffled)) + 0.5) / len(positions)
     # A group queues where its first sample does, and never if it holds a sample that must stay.
     group = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
     queue = torch.empty(int(group.max()) + 1).scatter_reduce(0, group, turn, "amin", include_self=False)
@@ -75,6 +98,29 @@ def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, gr
         raise ConfigError("no group can be held out without emptying a class. Remove this key.", "val_size")
     enough = int((torch.bincount(group)[order].cumsum(0) < wanted).sum()) + 1
     return torch.isin(group, order[:enough])
+
+
+def _turns(labels: Tensor, num_classes: int, generator: torch.Generator) -> Tensor:
+    """Each sample's place in the queue to be held out, which is infinite for one sample of every class."""
+    if labels.ndim == 2:
+        turn = _turns(_rarest_label(labels), num_classes + 1, generator)
+        for positives in (labels == 1).T:
+            if positives.any():
+                turn[turn.where(positives, -1).argmax()] = torch.inf
+        return turn
+    # Each class's samples queue up at even intervals; the head of the merged queue is then stratified.
+    turn = torch.full((len(labels),), torch.inf)
+    for positions in positions_by_class(labels, num_classes):
+        shuffled = positions[torch.randperm(len(positions), generator=generator)][1:]
+        turn[shuffled] = (torch.arange(len(shuffled)) + 0.5) / len(positions)
+    return turn
+
+
+def _rarest_label(labels: Tensor) -> Tensor:
+    """A class for each multi-hot row, to stratify by. Rows without a positive make one more class."""
+    has_label = labels == 1
+    rarest = torch.where(has_label, has_label.sum(0), len(labels) + 1).argmin(1)
+    return rarest.where(has_label.any(1), labels.shape[1]).where(is_known(labels), NO_LABEL)
 
 
 def long_tail_mask(labels: Tensor, num_classes: int, ratio: float, seed: int) -> Tensor:
@@ -91,14 +137,18 @@ def long_tail_mask(labels: Tensor, num_classes: int, ratio: float, seed: int) ->
 
 def without_small_classes(samples: Samples, classes: Sequence[str], min_images: int) -> tuple[Samples, list[str]]:
     """The samples and the names of the classes that have at least `min_images`, renumbered in order."""
-    sizes = torch.bincount(samples.labels - NO_LABEL, minlength=len(classes) + 1)[1:]
+    sizes = class_sizes(samples.labels, len(classes))
     if not (is_kept := sizes >= min_images).any():
         raise ConfigError(f"is {min_images}, but the largest class has {int(sizes.max())}. Lower it.", "min_images")
-    numbers = torch.cat([torch.where(is_kept, is_kept.cumsum(0) - 1, NO_LABEL), torch.tensor([NO_LABEL])])
-    labels, stays = numbers[samples.labels], is_kept[samples.labels] | (samples.labels == NO_LABEL)
-    renumbered = samples.relabeled(labels)
-    renumbered.truth = numbers[samples.truth]
-    return renumbered.subset(stays), list(itertools.compress(classes, is_kept.tolist()))
+    changed = renumbered(samples, torch.where(is_kept, is_kept.cumsum(0) - 1, NO_LABEL))
+    return changed.subset(changed.is_labeled == samples.is_labeled), list(itertools.compress(classes, is_kept.tolist()))
+
+
+def class_sizes(labels: Tensor, num_classes: int) -> Tensor:
+    """How many samples have each class, be the labels numbers or multi-hot."""
+    if labels.ndim == 2:
+        return (labels == 1).sum(0)
+    return torch.bincount(labels - NO_LABEL, minlength=num_classes + 1)[1:]
 
 
 def positions_by_class(labels: Tensor, num_classes: int) -> list[Tensor]:
