@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 
 from ssl_toolbox.core.errors import DataError, first_few, nearest
+from ssl_toolbox.data.lists.label_sets import split_cells
 from ssl_toolbox.data.lists.paths import MovedImages, PathFinder, identities
-from ssl_toolbox.data.lists.rows import Record, label_key
+from ssl_toolbox.data.lists.rows import Record, Vote, join_labels, label_key, names_in, split_labels
 from ssl_toolbox.data.lists.tables import read_table
 from ssl_toolbox.data.recordio.images import RecordNames
 from ssl_toolbox.data.samples import Samples
@@ -68,20 +69,22 @@ def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Corr
 
 
 def apply_corrections(
-    records: Sequence[Record], files: Files, more_classes: Sequence[str] = ()
+    records: Sequence[Record], files: Files, more_classes: Sequence[str] = (), multi_label: bool = False
 ) -> tuple[Sequence[Record], list[str]]:
     """The records with corrected labels confirmed and without the dropped ones, and the paths of those."""
     if not files:
         return records, []
     identity, answers = identities(), read_corrections(files, [str(record.path) for record in records])
     unused = {identity(image): correction for image, correction in answers.items()}
-    classes = _Classes((record.label for record in records if record.label is not None), more_classes)
+    classes = _Classes(sorted(names_in(records, multi_label)), more_classes)
+    meant_by = classes.set_meant_by if multi_label else classes.meant_by
     total, corrected, dropped = len(unused), [], []
     for record in records:
         if (correction := unused.pop(identity(record.path), None)) is None:
             corrected.append(record)
-        elif (label := classes.meant_by(correction)) is not None:
-            corrected.append(replace(record, label=label, confirmed=True))
+        elif (label := meant_by(correction)) is not None:
+            votes = (Vote(None, label),) if record.votes else ()
+            corrected.append(replace(record, label=label, confirmed=True, votes=votes))
         else:
             dropped.append(str(record.path))
     _report_unused(list(unused.values()), total)
@@ -95,19 +98,34 @@ def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tup
     identity, classes = identities(), _Classes(names)
     rows_of, corrections = _row_finder(samples, identity), read_corrections(files)
     present = torch.zeros(len(samples.items), dtype=torch.bool).index_fill(0, samples.rows, True).numpy()
-    dropped, untouched, unused = -1, -2, []
+    multi_label, dropped, untouched, unused = samples.labels.ndim == 2, -1, -2, []
     answers = torch.full((len(samples.items),), untouched).numpy()
+    meanings: dict[str, int] = {}
     for image, correction in corrections.items():
         if rows := [row for row in rows_of(identity(image)) if present[row]]:
-            label = classes.meant_by(correction)
-            answers[rows] = dropped if label is None else classes.numbers[label]
+            label = classes.set_meant_by(correction) if multi_label else classes.meant_by(correction)
+            answers[rows] = dropped if label is None else meanings.setdefault(label, len(meanings))
         else:
             unused.append(correction)
     _report_unused(unused, len(corrections))
     answer = torch.from_numpy(answers)[samples.rows]
-    corrected = samples.relabeled(torch.where(answer >= 0, answer, samples.labels))
-    corrected.extras["confirmed"] = answer >= 0
-    logger.info("The corrections label %d samples and drop %d.", (answer >= 0).sum(), (answer == dropped).sum())
+    answered, labels = answer >= 0, samples.labels.clone()
+    if multi_label:  # new classes are absent wherever there are labels
+        labels = torch.cat([labels, labels[:, :1].clamp(max=0).expand(-1, len(classes.numbers) - len(names))], 1)
+        meant = torch.tensor([[name in own for name in classes.numbers] for own in map(split_labels, meanings)])
+    else:
+        meant = torch.tensor([classes.numbers[label] for label in meanings])
+    if meanings:
+        labels[answered] = meant.long()[answer[answered]]
+    corrected = Samples(samples.items, labels, extras=samples.extras, names=samples.names, rows=samples.rows)
+    if samples.truth.shape == labels.shape:
+        corrected.truth = samples.truth
+    corrected.extras["confirmed"] = answered
+    if "votes" in samples.extras:
+        votes, voters = (samples.extras[name].masked_fill(answered[:, None], -1) for name in ("votes", "voters"))
+        votes[answered, 0] = labels[answered]
+        corrected.extras |= {"votes": votes, "voters": voters}
+    logger.info("The corrections label %d samples and drop %d.", answered.sum(), (answer == dropped).sum())
     return corrected.subset(answer != dropped), list(classes.numbers)
 
 
@@ -161,6 +179,16 @@ class _Classes:
         logger.warning("%s: '%s' is a new class.%s", place, label, f" Or did you mean '{similar}'?" if similar else "")
         self._add(label)
         return label
+
+    def set_meant_by(self, correction: Correction) -> str | None:
+        """The same for an answer that is a set of labels."""
+        if label_key(correction.label) == DROP:
+            return self.meant_by(correction)
+        names = split_cells({correction.label: correction.place}, self.numbers)[correction.label]
+        meant = [self.meant_by(replace(correction, label=name)) for name in names]
+        if None in meant:
+            raise DataError(f"{correction.place}: '{DROP}' removes the image, so it cannot stand beside labels.")
+        return join_labels(filter(None, meant))
 
     def _add(self, name: str) -> None:
         if name not in self.numbers:

@@ -5,14 +5,17 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ssl_toolbox.core.errors import DataError, first_few, suggest
+from ssl_toolbox.core.errors import DataError, first_few
+from ssl_toolbox.data.lists.columns import annotator_column, label_cells
+from ssl_toolbox.data.lists.label_sets import split_cells, warn_if_joined
 from ssl_toolbox.data.lists.paths import PathFinder
-from ssl_toolbox.data.lists.rows import Record, is_class_number, is_clutter, label_key
-from ssl_toolbox.data.lists.tables import LABEL_NAME, Row, Table, column_name, read_table
+from ssl_toolbox.data.lists.rows import Record, Vote, is_class_number, is_clutter, join_labels, label_key
+from ssl_toolbox.data.lists.tables import Row, Table, read_table
+from ssl_toolbox.data.lists.votes import merge_rows
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +27,8 @@ def read_list(
     label_column: str | None = None,
     exact_labels: bool = False,
     keep_repeats: bool = False,
+    multi_label: bool = False,
+    known: Collection[str] = (),
 ) -> list[Record]:
     """A record for each image that the list names, in order and once.
 
@@ -33,54 +38,60 @@ def read_list(
         label_column: the heading of the labels, where the usual names do not settle it.
         exact_labels: keep labels apart that differ in case or spaces, and take -1 as a class like any other.
         keep_repeats: a record for each line instead. An image's copies form a group, so that no split parts them.
+        multi_label: an image has a set of labels.
+        known: the training classes, which settle where a held-out list's joined labels part.
     """
     table = read_table(file, root)
     rows = [row for row in table.rows if not any(map(is_clutter, re.split(r"[/\\]", row.cells["path"])))]
     if not rows:
         raise DataError(f"{table.file} lists no images. Write a path and a label on each line.")
-    column = _label_column(table, label_column)
-    labels = read_labels(table.file, rows, column, exact_labels) if column else [None] * len(rows)
-    records = [
-        Record(path, label, row.cells.get("group") or None, row.line)
-        for row, path, label in zip(rows, find_paths(table.file, rows, root), labels, strict=True)
-    ]
-    return _merge_repeats(table.file, records, keep_repeats)
+    table = replace(table, rows=rows)
+    cells, voters = label_cells(table, label_column, multi_label), annotator_column(table, label_column)
+    if multi_label:
+        labels = _label_sets(table, cells, exact_labels, [*known, *_whole_names(table, cells, voters)])
+    else:
+        labels = _single_labels(table, cells, exact_labels)
+    records = []
+    for row, path, label in zip(rows, find_paths(table.file, rows, root), labels, strict=True):
+        votes = (Vote(row.cells[voters] or None, label),) if voters and label else ()
+        records.append(Record(path, label, row.cells.get("group") or None, row.line, votes=votes))
+    return merge_rows(table.file, records, multi_label, keep_repeats)
 
 
-def _label_column(table: Table, wanted: str | None) -> str | None:
-    others = [name for name in table.columns if name not in ("path", "group")]
-    if wanted is not None and others:
-        if column_name(wanted) not in others:
-            remedy = suggest(wanted, others) if table.header_line else "Add a header."
-            raise DataError(f"{table.file}, line {table.header_line or 1}: no column is called '{wanted}'. {remedy}")
-        return column_name(wanted)
-    if "label" in others:
-        return "label"
-    if len(table.columns) > 2 and table.columns[0] in others and _counts_rows(table, table.columns[0]):
-        del others[0]
-    filled = [name for name in others if any(row.cells[name] for row in table.rows)]
-    candidates = [name for name in others if LABEL_NAME.fullmatch(name)] or filled
-    if len(candidates) > 1 and table.header_line:
-        raise DataError(
-            f"{table.file}, line {table.header_line}: the labels could be in any of {first_few(candidates)}. "
-            "Call that column 'label', or name it in label_column."
-        )
-    if len(candidates) > 1:
-        row = next(row for row in table.rows if row.cells[candidates[1]])
-        raise DataError(
-            f"{table.file}, line {row.line}: cannot tell the label among {[row.cells[name] for name in candidates]}. "
-            "Add a header that calls its column 'label', or put quotation marks around a label of several parts."
-        )
-    if candidates and table.header_line and not LABEL_NAME.fullmatch(candidates[0]):
-        logger.warning("%s has no column called 'label', so '%s' is taken as the labels.", table.file, candidates[0])
-    return candidates[0] if candidates else None
+def _places(table: Table, cells: Sequence[str]) -> dict[str, str]:
+    """Where each different cell first is."""
+    lines: dict[str, int] = {}
+    for row, cell in zip(table.rows, cells, strict=True):
+        lines.setdefault(cell, row.line)
+    return {cell: table.place(line) for cell, line in lines.items() if cell}
 
 
-def _counts_rows(table: Table, column: str) -> bool:
-    """Whether this is the running number that pandas and R put in front."""
-    values = [row.cells[column] for row in table.rows]
-    running = any(values == [str(n) for n in range(start, start + len(values))] for start in (0, 1))
-    return not LABEL_NAME.fullmatch(column) and (running or (table.header_line is not None and column == "#1"))
+def _single_labels(table: Table, cells: Sequence[str], exact: bool) -> list[str | None]:
+    if not exact:
+        warn_if_joined(_places(table, cells))
+    rows = [Row(row.line, {"label": cell}) for row, cell in zip(table.rows, cells, strict=True)]
+    return read_labels(table.file, rows, "label", exact)
+
+
+def _whole_names(table: Table, cells: Sequence[str], voters: str | None) -> set[str]:
+    """Names whose commas and spaces separate nothing: one-hot headings, and the cells of a list with a row a label."""
+    said: dict[tuple[str, str], set[str]] = {}
+    for row, cell in zip(table.rows, cells, strict=True):
+        said.setdefault((row.cells["path"], row.cells[voters] if voters else ""), set()).add(cell)
+    if any(len(own - {""}) > 1 for own in said.values()):
+        return {cell for cell in cells if cell and not re.search(r"[;|\[]", cell)}
+    return set(table.headings.values()) & set(cells)
+
+
+def _label_sets(table: Table, cells: Sequence[str], exact: bool, known: Collection[str]) -> list[str | None]:
+    names = split_cells(_places(table, cells), known) | {"": []}
+    each = [Row(row.line, {"label": name}) for row, cell in zip(table.rows, cells, strict=True) for name in names[cell]]
+    spelt = iter(read_labels(table.file, each, "label", exact))
+    labels = []
+    for cell in cells:
+        own = [next(spelt) for _ in names[cell]]
+        labels.append(join_labels(filter(None, own)) if cell and own != [None] else None)
+    return labels
 
 
 def read_labels(file: Path, rows: Sequence[Row], column: str, exact: bool = False) -> list[str | None]:
@@ -154,28 +165,3 @@ def find_paths(file: Path, rows: Sequence[Row], root: str | Path | None) -> list
             "Correct or remove the line, or set root to the folder that paths start from."
         )
     return paths
-
-
-def _merge_repeats(file: Path, records: Sequence[Record], keep: bool) -> list[Record]:
-    kept: dict[str, Record] = {}
-    repeats = []
-    for record in records:
-        key = os.path.abspath(record.path)
-        first = kept.setdefault(key, record)
-        if first is record:
-            continue
-        for what, earlier, later in (("label", first.label, record.label), ("group", first.group, record.group)):
-            if earlier and later and earlier != later:
-                raise DataError(
-                    f"{file}, line {record.line}: {record.path} has the {what} '{later}' here but '{earlier}' "
-                    f"on line {first.line}. Keep one of the lines."
-                )
-        line = first.line if first.label or not record.label else record.line
-        kept[key] = replace(first, label=first.label or record.label, group=first.group or record.group, line=line)
-        repeats.append(record.line)
-    if repeats and keep:
-        keys = [os.path.abspath(record.path) for record in records]
-        return [replace(kept[key], group=kept[key].group or key) for key in keys]
-    if repeats:
-        logger.warning("%s: an image counts once, so line %s added nothing.", file, first_few(repeats))
-    return list(kept.values())

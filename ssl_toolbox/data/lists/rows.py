@@ -3,9 +3,10 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError, suggest
@@ -13,7 +14,13 @@ from ssl_toolbox.core.errors import DataError, suggest
 logger = logging.getLogger(__name__)
 
 MOST_EMPTY_CLASSES = 100_000
+EMPTY_SET = "none"
 _CLUTTER = frozenset({".DS_Store", "__MACOSX", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini", "@eaDir"})
+
+
+class Vote(NamedTuple):
+    annotator: str | None
+    label: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +29,11 @@ class Record:
 
     Attributes:
         path: an existing file.
-        label: the class as text, or None if the image is unlabelled.
+        label: the class as text, or None if the image is unlabelled. Several labels are as `join_labels` writes them.
         group: images that share it belong on one side of any split.
         line: where a list names the image; None for one found in a folder.
         confirmed: a person has reviewed the label.
+        votes: what each annotator said, if the list has votes at all. `label` is their majority.
     """
 
     path: Path
@@ -33,6 +41,23 @@ class Record:
     group: str | None = None
     line: int | None = None
     confirmed: bool = False
+    votes: tuple[Vote, ...] = ()
+
+
+def join_labels(names: Iterable[str]) -> str:
+    """The one text for a set of labels."""
+    return ";".join(sorted(set(names))) or EMPTY_SET
+
+
+def split_labels(text: str) -> list[str]:
+    """Undoes `join_labels`."""
+    return [] if label_key(text) == EMPTY_SET else [name.strip() for name in text.split(";") if name.strip()]
+
+
+def names_in(records: Iterable[Record], multi_label: bool = False) -> set[str]:
+    """Every class that a label or a vote names."""
+    texts = {text for record in records for text in (record.label, *(vote.label for vote in record.votes)) if text}
+    return {name for text in texts for name in split_labels(text)} if multi_label else texts
 
 
 def is_class_number(label: str) -> bool:
@@ -47,14 +72,18 @@ def label_key(label: str) -> str:
 
 
 def class_names(
-    records: Sequence[Record], origin: str | Path, keep_numbers: bool = False, more: Sequence[str] | None = None
+    records: Sequence[Record],
+    origin: str | Path,
+    keep_numbers: bool = False,
+    more: Sequence[str] | None = None,
+    multi_label: bool = False,
 ) -> list[str]:
     """The classes in sorted order. With `keep_numbers`, labels that are all numbers are their own class indices.
 
     Args:
         more: classes that need no image. Unless it is None, there need be no class at all.
     """
-    labels = {record.label for record in records if record.label is not None}
+    labels = names_in(records, multi_label)
     if not labels and more is None:
         raise DataError(f"{origin} has no labelled image. Label at least one image of each class.")
     spelt = {label_key(label) for label in labels}
@@ -96,6 +125,20 @@ def class_indices(
             raise DataError(f"{place}: '{record.label}' is not a training class. {suggest(record.label, classes)}")
         index[record.label] = matches[0] if len(matches) == 1 else NO_LABEL
     return [index[record.label] for record in records]
+
+
+def multi_hot(
+    records: Sequence[Record], classes: Sequence[str], origin: str | Path, strict: bool = True
+) -> list[list[int]]:
+    """Each record's 0 or 1 for each class, or all `NO_LABEL`. Names are matched as by `class_indices`."""
+    sets = [split_labels(record.label or "") for record in records]
+    each = [Record(one.path, name, line=one.line) for one, names in zip(records, sets, strict=True) for name in names]
+    indices = iter(class_indices(each, classes, origin, strict))
+    rows = []
+    for record, names in zip(records, sets, strict=True):
+        present = {next(indices) for _ in names}
+        rows.append([NO_LABEL if record.label is None else int(n in present) for n in range(len(classes))])
+    return rows
 
 
 def is_clutter(name: str) -> bool:

@@ -9,7 +9,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ssl_toolbox.core.errors import DataError
@@ -44,12 +44,17 @@ class Table:
         columns: the names as `column_name` spells them. The column of images is always "path", and those without a
             heading are "#1", "#2" and so on.
         header_line: None if the file has no header.
+        headings: the columns' names as they are written.
     """
 
     file: Path
     columns: list[str]
     rows: list[Row]
     header_line: int | None
+    headings: dict[str, str] = field(default_factory=dict)
+
+    def place(self, line: object) -> str:
+        return f"{self.file}, line {line}"
 
 
 def column_name(heading: str) -> str:
@@ -236,7 +241,7 @@ def _named(
                 "Put quotation marks around a value that holds the separator, or name every column."
             )
     named = [Row(number, dict(zip(names, cells + [""] * width, strict=False))) for number, cells in rows]
-    return Table(file, names, named, header_line)
+    return Table(file, names, named, header_line, dict(zip(names, headings, strict=False)))
 
 
 def _path_column(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.images import ImageFiles, find_unreadable, report_skipped, stack_images
 from ssl_toolbox.data.lists.corrections import Files, apply_corrections
 from ssl_toolbox.data.lists.folders import find_splits, scan_classes, scan_unlabeled
 from ssl_toolbox.data.lists.label_lists import read_list
-from ssl_toolbox.data.lists.rows import Record, class_indices, class_names
+from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, multi_hot, names_in
+from ssl_toolbox.data.lists.votes import annotator_names, vote_extras
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
 
 logger = logging.getLogger(__name__)
+
+Encode = Callable[..., Sequence[Any]]
+"""`class_indices` or `multi_hot`."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +50,19 @@ def read_splits(
             raise ConfigError(f"names {origin}, but there is {found[name]} too. Remove the key or the folder.", name)
     origins = found | given
 
-    def records(name: str, origin: Path) -> list[Record]:
+    def records(name: str, origin: Path, known: Collection[str] = ()) -> list[Record]:
         if not origin.expanduser().exists():
             raise DataError(f"there is no folder or list {origin}. Check the path.")
         if not origin.expanduser().is_dir():
-            return read_list(origin, **list_options)
+            return read_list(origin, known=known, **list_options)
         if name == "unlabeled":
             return scan_unlabeled(origin)
         return scan_classes(origin, nested, origins.values(), unsorted and name == "train")
 
-    return {name: Split(origin, records(name, origin)) for name, origin in origins.items()}
+    first = Split(origins["train"], records("train", origins["train"]))
+    known = names_in(first.records, multi_label=True) if list_options.get("multi_label") else ()
+    rest = {name: Split(origin, records(name, origin, known)) for name, origin in origins.items() if name != "train"}
+    return {"train": first} | rest
 
 
 @dataclass(frozen=True)
@@ -89,27 +97,32 @@ def collection_source(
     merge_unlabeled: bool,
     corrections: Files,
     more_classes: Sequence[str] | None = None,
+    multi_label: bool = False,
 ) -> Source:
     """The source for a "train" split and any of "unlabeled", "val" and "test".
 
     Args:
         more_classes: classes that need no image. Unless it is None, no image needs a label either.
     """
-    origin = splits["train"].origin
+    origin, encode = splits["train"].origin, multi_hot if multi_label else class_indices
+    if multi_label and unseen_test_classes:
+        raise ConfigError(
+            "is for identities, of which an image has one. Remove it or multi_label.", "unseen_test_classes"
+        )
     if corrections and "unlabeled" in splits and not merge_unlabeled:
         raise ConfigError("may label unlabelled images, so set merge_unlabeled=True too.", "corrections")
     splits = _merged(splits) if merge_unlabeled else dict(splits)
     if not (given := splits["train"].records):
         raise DataError(f"{origin} holds no images. Check the path.")
     if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
-        held_out = (record.label for name in ("val", "test") if name in splits for record in splits[name].records)
-        more_classes = [*more_classes, *filter(None, set(held_out))]
-    corrected, dropped = apply_corrections(given, corrections, more_classes or ())
+        held_out = (record for name in ("val", "test") if name in splits for record in splits[name].records)
+        more_classes = [*more_classes, *sorted(names_in(held_out, multi_label))]
+    corrected, dropped = apply_corrections(given, corrections, more_classes or (), multi_label)
     splits["train"] = Split(origin, corrected)
     train, records = decoding.open(splits["train"])
-    classes = class_names(records, origin, keep_numbers, more_classes)
+    classes = class_names(records, origin, keep_numbers, more_classes, multi_label)
     source = Source(
-        train.relabeled(class_indices(records, classes, origin)),
+        train.relabeled(encode(records, classes, origin)),
         classes,
         pipelines=photo_pipelines(decoding.image_size, grayscale=decoding.grayscale, flip=flip),
         unseen_test_classes=unseen_test_classes,
@@ -118,14 +131,17 @@ def collection_source(
     )
     if corrections:
         source.train.extras["confirmed"] = torch.tensor([record.confirmed for record in records])
+    if not multi_label and any(record.votes for record in records):
+        source.annotators = annotator_names(records)
+        source.train.extras |= vote_extras(records, classes, source.annotators)
     if any(record.group for record in records):
         source.train.extras["group"] = _group_numbers(records)
     for name in ("val", "test"):
         if name in splits:
             _warn_of_leaks(splits["train"], splits[name])
-            setattr(source, name, _held_out(splits[name], decoding, None if unseen_test_classes else classes))
+            setattr(source, name, _held_out(splits[name], decoding, None if unseen_test_classes else classes, encode))
     if "unlabeled" in splits and splits["unlabeled"].records:
-        source.unlabeled = _pool(splits["unlabeled"], decoding, classes)
+        source.unlabeled = _pool(splits["unlabeled"], decoding, classes, encode)
     elif "unlabeled" in splits:
         logger.warning("%s holds no images.", splits["unlabeled"].origin)
     return source
@@ -146,11 +162,13 @@ def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
             logger.warning("%s holds no images.", unlabeled.origin)
         if any(record.label for record in new):
             logger.warning("%s is given as unlabelled, so the labels in it are not used.", unlabeled.origin)
-        merged["train"] = Split(train.origin, [*train.records, *(replace(record, label=None) for record in new)])
+        merged["train"] = Split(
+            train.origin, [*train.records, *(replace(record, label=None, votes=()) for record in new)]
+        )
     return merged
 
 
-def _held_out(split: Split, decoding: Decoding, classes: Sequence[str] | None) -> Samples:
+def _held_out(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
     """Without `classes`, the split numbers identities of its own."""
     labeled = [record for record in split.records if record.label is not None]
     if not labeled:
@@ -158,15 +176,17 @@ def _held_out(split: Split, decoding: Decoding, classes: Sequence[str] | None) -
     if blank := [record.line for record in split.records if record.label is None]:
         logger.warning("%s: without a label, line %s cannot be scored and is skipped.", split.origin, first_few(blank))
     samples, records = decoding.open(Split(split.origin, labeled))
-    return samples.relabeled(class_indices(records, classes or class_names(records, split.origin), split.origin))
+    return samples.relabeled(encode(records, classes or class_names(records, split.origin), split.origin))
 
 
-def _pool(split: Split, decoding: Decoding, classes: Sequence[str]) -> Samples:
+def _pool(split: Split, decoding: Decoding, classes: Sequence[str], encode: Encode) -> Samples:
     """Labels in an unlabelled list are hidden truth, unless they are one dummy value."""
     samples, records = decoding.open(split)
+    truth = torch.tensor(encode(records, classes, split.origin, strict=False))
+    pool = samples.relabeled(torch.full_like(truth, NO_LABEL))
     if len({record.label for record in records} - {None}) > 1:
-        samples.truth = torch.tensor(class_indices(records, classes, split.origin, strict=False))
-    return samples
+        pool.truth = truth
+    return pool
 
 
 def _group_numbers(records: Sequence[Record]) -> Tensor:

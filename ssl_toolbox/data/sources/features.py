@@ -10,37 +10,42 @@ import torch
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.lists.corrections import Files, apply_corrections
-from ssl_toolbox.data.lists.rows import Record, class_indices, class_names
+from ssl_toolbox.data.lists.label_sets import split_cells, warn_if_joined
+from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, join_labels, multi_hot
 from ssl_toolbox.data.samples import Samples, Source
 
 
 @DATASETS.register_module(name="Features")
 def features(
-    train: str | Path, test: str | Path | None = None, corrections: Files = (), classes: Sequence[str] | None = None
+    train: str | Path,
+    test: str | Path | None = None,
+    corrections: Files = (),
+    classes: Sequence[str] | None = None,
+    multi_label: bool = False,
 ) -> Source:
     """Your own feature vectors, in .npz files with `features` (N, D) and `labels` (N texts; empty if unlabelled).
 
     Args:
         corrections: review files, which name a sample by its row number.
         classes: further classes, which need no sample yet.
+        multi_label: a sample has a set of labels, as joined names.
     """
-    values, records = _read(train)
-    kept, dropped = apply_corrections(records, corrections, classes or ())
-    classes = class_names(kept, train, more=classes)
+    values, records = _read(train, multi_label)
+    encode = multi_hot if multi_label else class_indices
+    kept, dropped = apply_corrections(records, corrections, classes or (), multi_label)
+    classes = class_names(kept, train, more=classes, multi_label=multi_label)
     rows = torch.tensor([record.line for record in kept])
     extras = {"confirmed": torch.tensor([record.confirmed for record in kept])} if corrections else {}
-    source = Source(
-        Samples(values, class_indices(kept, classes, train), extras=extras, rows=rows), classes, dropped=dropped
-    )
+    source = Source(Samples(values, encode(kept, classes, train), extras=extras, rows=rows), classes, dropped=dropped)
     if test is not None:
-        test_values, test_records = _read(test)
+        test_values, test_records = _read(test, multi_label, classes)
         if test_values.shape[1] != values.shape[1]:
             raise DataError(f"{test} has {test_values.shape[1]} features a row, but {train} has {values.shape[1]}.")
-        source.test = Samples(test_values, class_indices(test_records, classes, test))
+        source.test = Samples(test_values, encode(test_records, classes, test))
     return source
 
 
-def _read(path: str | Path) -> tuple[torch.Tensor, list[Record]]:
+def _read(path: str | Path, multi_label: bool, known: Sequence[str] = ()) -> tuple[torch.Tensor, list[Record]]:
     try:
         with np.load(Path(path).expanduser(), allow_pickle=False) as stored:
             values, labels = stored["features"], stored["labels"]
@@ -54,4 +59,11 @@ def _read(path: str | Path) -> tuple[torch.Tensor, list[Record]]:
     if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
         raise DataError(f"{path}: row {broken[0]} has a feature that is NaN or infinite. Remove it.")
     tensor = torch.from_numpy(values.astype(np.float32) if values.itemsize > 4 else values)
-    return tensor, [Record(Path(str(row)), label or None, line=row) for row, label in enumerate(labels.tolist())]
+    texts = labels.tolist()
+    places = {text: f"{path}, row {row}" for row, text in reversed(list(enumerate(texts))) if text}
+    if multi_label:
+        joined = {text: join_labels(names) for text, names in split_cells(places, known).items()}
+        texts = [joined.get(text) for text in texts]
+    else:
+        warn_if_joined(places)
+    return tensor, [Record(Path(str(row)), text or None, line=row) for row, text in enumerate(texts)]

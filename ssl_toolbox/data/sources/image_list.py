@@ -29,6 +29,7 @@ def image_list(
     merge_unlabeled: bool = False,
     corrections: Files = (),
     classes: Sequence[str] | None = None,
+    multi_label: bool = False,
 ) -> Source:
     """Your own images in `path label` lists or CSV files. An empty label means unlabelled.
 
@@ -39,11 +40,14 @@ def image_list(
         exact_labels: every label is a name, exactly as written. Otherwise case and spaces do not count, and
             training labels that are all numbers are class indices.
         class_numbers: False makes such numbers names, while case and spaces still do not count.
+        multi_label: an image has a set of labels, as joined names, one-hot columns or a row for each.
 
     The other keys are those of `ImageFolder`.
     """
     others = dict(unlabeled=unlabeled, val=val, test=test)
-    splits = read_splits(train, others, root=root, label_column=label_column, exact_labels=exact_labels)
+    splits = read_splits(
+        train, others, root=root, label_column=label_column, exact_labels=exact_labels, multi_label=multi_label
+    )
     decoding = Decoding(image_size, grayscale, preload, check_images)
     return collection_source(
         splits,
@@ -54,4 +58,5 @@ def image_list(
         merge_unlabeled=merge_unlabeled,
         corrections=corrections,
         more_classes=classes,
+        multi_label=multi_label,
     )
