@@ -16,7 +16,7 @@ FILLED_IN_BY_THE_RUN = {
     "models": {"num_classes", "in_channel", "input_shape", "fetch_weights", "architecture", "whole_backbone"},
     "heads": {"in_features", "num_classes"},
     "losses": {"num_classes"},
-    "trainers": {"num_classes", "pseudo_with_ema", "machinery"},
+    "trainers": {"num_classes", "multi_label", "pseudo_with_ema", "machinery"},
     "optimizers": {"params"},
     "schedulers": {"optimizer", "total_steps"},
 }

@@ -19,6 +19,7 @@ from ssl_toolbox.data.features.extraction import ImageEncoder, encoded, encoder_
 from ssl_toolbox.data.lists.corrections import Files, correct_samples
 from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
+from ssl_toolbox.data.pixel_range import apply_pixel_range
 from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.renaming import renamed
 from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
@@ -38,6 +39,8 @@ class DataSettings:
     num_classes: PositiveInt | None = None
     expand_labels: bool = False
     cache_features: bool = False
+    squash_beyond: Annotated[float, Field(ge=1)] | None = None
+    pixel_range: tuple[float, float] | Literal["auto"] | None = None
     val_size: Positive | None = None
     corrections: Files | None = None
     rename_classes: dict[str, str] | None = None
@@ -169,13 +172,19 @@ def build_dataset(
             source = replace(source, train=train, classes=classes)
         if settings.rename_classes:
             source = renamed(source, settings.rename_classes)
+        if settings.squash_beyond and not settings.cache_features:
+            raise ConfigError("needs cache_features. Put SquashElongated first in the pipelines.", "squash_beyond")
+        pixel_range = apply_pixel_range(source, settings.pixel_range) if settings.pixel_range else None
+    scaling = {"pixel_range": list(pixel_range)} if pixel_range else {}
     if not settings.cache_features:
-        return _split(source, settings, batch_size, eval_step, seed)
+        data = _split(source, settings, batch_size, eval_step, seed)
+        return replace(data, preprocessing=data.preprocessing | scaling)
     if encoder is None:
         raise ConfigError("needs the model's backbone, so build the data through a run.", "data.cache_features")
     backbone = encoder()
-    data = _split(encoded(source, backbone), settings, batch_size, eval_step, seed)
-    return replace(data, preprocessing={"pipeline": encoder_pipeline(backbone), "mode": "RGB", "size": None})
+    data = _split(encoded(source, backbone, settings.squash_beyond, pixel_range), settings, batch_size, eval_step, seed)
+    pipeline = encoder_pipeline(backbone, settings.squash_beyond)
+    return replace(data, preprocessing={"pipeline": pipeline, "mode": "RGB", "size": None} | scaling)
 
 
 def _settings_of(cfg: Mapping[str, Any]) -> DataSettings:
@@ -233,7 +242,7 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
 
 
 def _hidden(pool: Samples, train: Samples) -> Samples:
-    """The pool without its labels, in the form of those of `train`, and without the votes that would give those away."""
+    """The pool with unknown labels in the form of `train`'s, and without the votes that would give them away."""
     hidden = pool.relabeled(torch.full((len(pool), *train.labels.shape[1:]), NO_LABEL))
     if "votes" in hidden.extras and "voters" in hidden.extras:
         hidden.extras |= {name: torch.full_like(hidden.extras[name], NO_LABEL) for name in ("votes", "voters")}

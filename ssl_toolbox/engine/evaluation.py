@@ -18,6 +18,7 @@ from ssl_toolbox.core.settings import EvaluationSettings
 from ssl_toolbox.data.dataset import Data
 from ssl_toolbox.data.loading import Loader, requests_for
 from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.engine.label_form import check_made_for
 from ssl_toolbox.evaluation import Evaluator
 from ssl_toolbox.evaluation.sets import OWN, build_sets
 from ssl_toolbox.models import Network
@@ -40,10 +41,12 @@ class Evaluation:
     def __init__(self, data: Data, settings: EvaluationSettings, device: torch.device) -> None:
         self.data, self.device = data, device
         self._loaders: dict[str, Loader] = {}
-        usual = "Verification" if data.unseen_test_classes else "Classification"
+        in_known_classes = "MultiLabel" if data.multi_label else "Classification"
+        usual = "Verification" if data.unseen_test_classes else in_known_classes
         self.evaluator: Evaluator = EVALUATORS.build(settings.evaluator or usual, "evaluation.evaluator")
         if self.evaluator.samples is not None:
             raise ConfigError("brings its own images, so name it in evaluation.val or .test.", "evaluation.evaluator")
+        check_made_for(self.evaluator, data.multi_label, "evaluation.evaluator")
         found = {split: self._sets_of(split, getattr(settings, split)) for split in ("val", "test")}
         self.sets = {split: sets for split, sets in found.items() if sets}
         self.held_out = list(self.sets)

@@ -19,6 +19,7 @@ from ssl_toolbox.core.settings import Settings
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.data.stream import Stream
+from ssl_toolbox.engine import label_form
 from ssl_toolbox.engine.class_means import init_head_from_means
 from ssl_toolbox.engine.device import place, with_sync_batch_norm
 from ssl_toolbox.engine.evaluation import Evaluation, evaluating
@@ -71,9 +72,11 @@ class Experiment:
             self.trainer = build_trainer(
                 train.trainer,
                 num_classes=len(self.data.classes),
+                multi_label=self.data.multi_label,
                 pseudo_with_ema=self.settings.ema.pseudo_with_ema,
                 machinery=self.machinery,
             )
+            label_form.check_trainer(self.trainer, self.data.multi_label)
             self.needs = self.trainer.all_needs()
             self.streams = self._build_streams()
             example = self.streams["labeled"].loader.load(Request(torch.tensor([0]))).views[0]
@@ -83,6 +86,7 @@ class Experiment:
             output = self._probe()
             self._check_needs(output)
             set_up(self.trainer, self.model, self._run_info(output))
+            label_form.check_trainer(self.trainer, self.data.multi_label)  # the model may have brought terms
         self.spot_check = SpotCheck(self.data)
         place(self.trainer, device)
         self.networks = nn.ModuleDict({"model": self.model, **self.trainer.networks(self.model)})
@@ -178,7 +182,10 @@ class Experiment:
             raise ConfigError(f"{name} needs the EMA. Set this key to True.", "ema.use")
         if ema.pseudo_with_ema and not self.needs.ema:
             raise ConfigError(f"{name} takes no pseudo-labels from the EMA. Remove this key.", "ema.pseudo_with_ema")
-        if len(self.data.classes) < 2:
+        label_form.check_head(self.model, self.data.multi_label)
+        if self.settings.train.init_head_from_means and self.data.multi_label:
+            raise label_form.refusal("this", "Remove this key.", "train.init_head_from_means")
+        if len(self.data.classes) < 2 and not self.data.multi_label:
             raise DataError(f"the data has only the class '{self.data.classes[0]}'. Training needs at least two.")
 
     def _run_info(self, output: Output) -> RunInfo:

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
+from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.models.network import Network
 
@@ -18,6 +19,8 @@ class Evaluator:
     main_metric = ""
     """The figure that chooses the best checkpoint."""
     higher_is_better = True
+    multi_label = False
+    """Whether it reads multi-hot labels instead of class numbers."""
     samples: Samples | None = None
     """Its own samples, if it is a set for `evaluation.val` or `evaluation.test`."""
 
@@ -37,3 +40,8 @@ class Evaluator:
     def plots(self, rows: dict[str, Tensor], samples: Samples) -> dict[str, Any]:
         """Matplotlib figures by name. Training shows them in TensorBoard; the final evaluation saves `<name>.png`."""
         return {}
+
+
+def check_labeled(samples: Samples) -> None:
+    if len(unlabeled := (~samples.is_labeled).nonzero()):
+        raise DataError(f"{samples.name(int(unlabeled[0]))} is for evaluation but has no label. Give it one.")

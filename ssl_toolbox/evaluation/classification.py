@@ -4,11 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
-from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.batch import Batch, Output
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.samples import Samples
-from ssl_toolbox.evaluation.base import Evaluator
+from ssl_toolbox.evaluation.base import Evaluator, check_labeled
 
 
 @EVALUATORS.register_module()
@@ -21,8 +20,7 @@ class Classification(Evaluator):
         self.main_metric, self.higher_is_better = main_metric, main_metric != "loss"
 
     def check(self, samples: Samples) -> None:
-        if len(unlabeled := (samples.labels == NO_LABEL).nonzero()):
-            raise DataError(f"{samples.name(int(unlabeled[0]))} is for evaluation but has no label. Give it one.")
+        check_labeled(samples)
 
     def collect(self, output: Output, batch: Batch) -> dict[str, Tensor]:
         logits, labels = output.logits, batch.labels

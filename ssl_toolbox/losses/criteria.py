@@ -19,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 class Criterion(nn.Module):
+    multi_label = False
+    """Whether its targets are multi-hot rows instead."""
+
     def mass(self, targets: Tensor) -> Tensor:
         """How much each sample counts in the denominator of a mean."""
         return torch.ones(len(targets), device=targets.device)

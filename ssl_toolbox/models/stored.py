@@ -19,6 +19,11 @@ def choose_network(networks: Mapping[str, Any], name: str) -> Network:
     return networks[name]
 
 
+def is_multi_label(checkpoint: Mapping[str, Any]) -> bool:
+    """Whether each logit is the log-odds of one of several labels. Older and foreign checkpoints lack the key."""
+    return bool(checkpoint.get("multi_label"))
+
+
 def stored_network(
     checkpoint: Mapping[str, Any], cfg: Mapping[str, Any] | None = None, averaged: bool = True
 ) -> Network:

@@ -48,7 +48,7 @@ class Trainer(nn.Module):
     Buffers and submodules are moved, optimised where trainable, and checkpointed.
 
     Args:
-        loss_x: the criterion on labelled samples.
+        loss_x: the criterion on labelled samples; by default the cross-entropy, binary for several labels an image.
         reweight: weighs the samples of a labelled batch.
         terms: extra losses.
         perturb: `dict(mode="g", weight=1.0)` trains on features moved along the gradient of their loss.
@@ -69,15 +69,26 @@ class Trainer(nn.Module):
         perturb: dict[str, Any] | None = None,
         sampler: Spec | None = None,
         num_classes: int | None = None,
+        multi_label: bool = False,
     ) -> None:
         super().__init__()
-        self.num_classes, self.sampler = num_classes, sampler
-        self.criterion = LOSSES.build(loss_x or "cross_entropy", "loss_x", num_classes=num_classes)
+        self.num_classes, self.multi_label, self.sampler = num_classes, multi_label, sampler
+        self.criterion = self.build_criterion(loss_x or "cross_entropy", "loss_x")
         self.reweight = REWEIGHTERS.build(reweight, "reweight")
         self.terms: Any = nn.ModuleList(TERMS.build(term, f"terms.{n}") for n, term in enumerate(terms))
         self.perturb = None if perturb is None else read_section(FeaturePerturbation, perturb, "perturb")
         parts = {"loss_x": self.criterion if loss_x else None, "reweight": self.reweight, "perturb": self.perturb}
         self.configured_parts = parts | {f"terms.{n}": term for n, term in enumerate(self.terms)}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "needs" not in vars(cls) and isinstance(cls.needs, Needs):  # its own code may expect class numbers
+            cls.needs = replace(cls.needs, multi_label=False)
+
+    def build_criterion(self, spec: Spec, key: str) -> Any:
+        """The criterion that `key` configures. With several labels an image, plain cross-entropy is the binary one."""
+        spec = "binary_cross_entropy" if self.multi_label and spec == "cross_entropy" else spec
+        return LOSSES.build(spec, key, num_classes=self.num_classes)
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         """Returns "loss", which the loop differentiates, and anything else to log.
@@ -151,4 +162,5 @@ class Trainer(nn.Module):
             projection=any(part.needs.projection for part in (self, *self.terms)),
             ema=any(part.needs.ema for part in (self, *self.terms)),
             maps=any(part.needs.maps for part in (self, *self.terms)),
+            multi_label=all(part.needs.multi_label for part in (self, *self.terms)),
         )

@@ -10,12 +10,14 @@ from ssl_toolbox.core.bounds import Spec
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
-from ssl_toolbox.trainers.parts.contract import Step
+from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 
 @TRAINERS.register_module()
 class Classifier(Trainer):
     """Learns from the labelled samples alone: the baseline for every other trainer."""
+
+    needs = Needs(multi_label=True)
 
     def __init__(self, loss_x: Spec | None = None, **common: Any) -> None:
         if isinstance(loss_x, Mapping) and (loss_x.get("type"), loss_x.get("reduction")) == ("cross_entropy", "sum"):

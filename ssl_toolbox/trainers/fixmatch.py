@@ -4,14 +4,15 @@ from typing import Any
 
 from torch import Tensor
 
-from ssl_toolbox.core.batch import Batch, Output
+from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
 from ssl_toolbox.core.bounds import BelowOne, NonNegative, Positive, Probability, Spec
-from ssl_toolbox.core.registry import LOSSES, TRAINERS
+from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.parts.alignment import AlignmentSettings, WindowAlignment
-from ssl_toolbox.trainers.parts.contract import Step
-from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Guesses, Policy
+from ssl_toolbox.trainers.parts.contract import Needs, Step
+from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Guesses, Policy, confident_labels
 from ssl_toolbox.trainers.parts.view_passes import BATCH_SIZES, ViewPasses, accepted_rows
 
 __all__ = ["BATCH_SIZES", "FixMatch", "WeakToStrong", "accepted_rows"]  # released programs import all four from here
@@ -46,7 +47,7 @@ class WeakToStrong(ViewPasses):
     ) -> None:
         super().__init__(separate_weak_pass, pseudo_with_ema, skip_rejected, curriculum, **common)
         self.lambda_u = lambda_u
-        self.criterion_u = LOSSES.build(loss_u, "loss_u", num_classes=self.num_classes)
+        self.criterion_u = self.build_criterion(loss_u, "loss_u")
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, strong, probabilities, mask = self.forward_and_guess(data_x, data_u, model, step, self.guess)
@@ -79,13 +80,16 @@ class WeakToStrong(ViewPasses):
 class FixMatch(WeakToStrong):
     """A confident guess on a weak view is the target for a strong view (Sohn et al., 2020, arXiv 2001.07685).
 
-    In `WeakToStrong`'s loss, the mask is [max q ≥ threshold] and the target is argmax q.
+    In `WeakToStrong`'s loss, the mask is [max q ≥ threshold] and the target is argmax q. With several labels an
+    image, each label is such a choice between present and absent, and H sums over those that pass.
 
     Args:
         threshold: the confidence that a guess needs.
         T: the temperature of the weak view's softmax. As in SemiCLS, it plays no part under `DA`.
         DA: `dict(use=True, da_len=32)` turns distribution alignment on.
     """
+
+    needs = Needs(unlabeled_views=2, multi_label=True)
 
     def __init__(
         self, threshold: Probability = 0.95, T: Positive = 1.0, DA: dict[str, Any] | None = None, **common: Any
@@ -94,6 +98,21 @@ class FixMatch(WeakToStrong):
         self.threshold, self.T, self.policy = threshold, T, FixedThreshold(threshold)
         alignment = read_section(AlignmentSettings, DA or {"use": False}, "DA")
         self.align = WindowAlignment(alignment.da_len) if alignment.use else None
+        if alignment.use and self.multi_label:
+            raise ConfigError("needs one label an image, but this data has several. Remove this key.", "DA")
+
+    def guess(self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step) -> tuple[Tensor, Tensor]:
+        if not self.multi_label:
+            return super().guess(weak, labeled_logits, data_u, step)
+        probabilities = (weak.logits.detach() / self.T).sigmoid()
+        guesses = self.targets(probabilities)
+        passes = guesses != NO_LABEL
+        step.observe(data_u, guesses)
+        step.log("label_mask_prob", passes.float().mean())
+        return probabilities, passes.any(1).float()
+
+    def targets(self, probabilities: Tensor) -> Tensor:
+        return confident_labels(probabilities, self.threshold) if self.multi_label else super().targets(probabilities)
 
     def weak_probabilities(self, weak: Output, step: Step) -> Tensor:
         logits = weak.logits.detach()

@@ -17,6 +17,7 @@ from ssl_toolbox.data.recordio.folder import holds_records
 from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.labeling.classifier import FeatureClassifier
+from ssl_toolbox.models.stored import is_multi_label
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.fitting.advice import Adviser
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
@@ -94,7 +95,9 @@ def _of_run(
 ) -> list[LabelIssue]:
     """By its dynamics, unless the method or anything else given calls for features."""
     on_features = config["data"].get("cache_features") or config["data"]["type"] == "Features"
-    needs_features = on_features or backbone or image_size or corrections
+    if method == "dynamics" and is_multi_label(stored):
+        raise UserError("a run with several labels an image records no dynamics. Use --method features.")
+    needs_features = on_features or backbone or image_size or corrections or is_multi_label(stored)
     if method == "dynamics" and needs_features:
         raise UserError("a backbone, cached features and corrections all need --method features.")
     if method == "dynamics" or not (method or needs_features):

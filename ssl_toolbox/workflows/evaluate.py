@@ -17,7 +17,7 @@ from ssl_toolbox.engine.reporting.journal import format_figures
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.engine.saving.run_folder import CONFIG, RunFolder
 from ssl_toolbox.models.encoders.interface import encoder_of
-from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.outputs import made_folder
 
@@ -38,7 +38,15 @@ def evaluate(
         device = select_device(settings.train.device)
         with configured_kernels(config["train"]), collectives.process_group(device):
             network = place(stored_network(stored, config), device)
-            data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network))
+            section = dict(config["data"])
+            if section.get("pixel_range") in (None, "auto"):  # other images would measure another one
+                section["pixel_range"] = stored.get("preprocessing", {}).get("pixel_range")
+            data = build_dataset(section, config["seed"], encoder=lambda: encoder_of(network))
+            if data.multi_label != is_multi_label(stored):
+                several, one = ("data", "model") if data.multi_label else ("model", "data")
+                raise DataError(
+                    f"the {several} has several labels an image, but the {one} one. Check data.multi_label."
+                )
             evaluation = Evaluation(data, settings.evaluation, device)
             if not evaluation.held_out:
                 raise DataError("the config's data set has no test or validation samples. Add some with --other-args.")

@@ -21,11 +21,13 @@ from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.lists.spreadsheets import printable
 from ssl_toolbox.data.loading import requests_for
+from ssl_toolbox.data.samples import is_known
 from ssl_toolbox.engine.device import place, select_device
 from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.losses import BinaryCrossEntropy
 from ssl_toolbox.models import Ensemble, Network
 from ssl_toolbox.models.encoders.interface import encoder_of
-from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.outputs import made_folder
 
@@ -63,7 +65,8 @@ def dump(
         if split not in data.splits:
             raise ConfigError(f"the data has no '{split}' samples. {suggest(split, data.splits)}", "--split")
         own_identities = data.unseen_test_classes and split in ("val", "test")
-        scored = not own_identities and data.classes == stored["classes"]
+        same_labels = data.classes == stored["classes"] and data.multi_label == is_multi_label(stored)
+        scored = same_labels and not own_identities
         if not scored:
             logger.info("These samples' classes are not the model's, so losses and gradients are NaN.")
 
@@ -103,13 +106,16 @@ def _batches(data: Data, split: str, device: torch.device) -> Generator[Batch, N
 @torch.enable_grad()
 def _measure(network: Network, batch: Batch, scored: bool) -> dict[str, Tensor]:
     """The network is frozen, so the graph begins at the features. A sample without a known class gets NaN."""
-    labels = batch.labels if scored else torch.full_like(batch.labels, NO_LABEL)
+    labels = batch.labels if scored else torch.full_like(batch.indices, NO_LABEL)
     output = network(batch.views[0], labels)
     if output.logits.ndim != 2:
         raise ConfigError("dump needs one row of logits for each sample, and this model gives more.", "model")
-    losses = F.cross_entropy(output.logits, labels, ignore_index=NO_LABEL, reduction="none")
+    if labels.ndim == 2:
+        losses = BinaryCrossEntropy()(output.logits, labels)
+    else:
+        losses = F.cross_entropy(output.logits, labels, ignore_index=NO_LABEL, reduction="none")
     gradients = torch.autograd.grad(losses.sum(), output.features)[0].flatten(1)
-    known = labels != NO_LABEL
+    known = is_known(labels)
     gradients = gradients.where(known[:, None], torch.nan)
     return {
         "feas": output.features.detach().flatten(1),

@@ -52,7 +52,8 @@ def test_a_source_must_keep_to_one_form(build):
 def test_the_labelled_split_shows_every_label_and_hides_the_rest(build, seed):
     data = build(seed=seed, num_labeled=12)
     labeled, pool = data.splits["labeled"], data.splits["unlabeled"]
-    assert data.multi_label and data.has_unlabeled
+    assert data.multi_label
+    assert data.has_unlabeled
     assert len(labeled) == 12
     assert labeled.labels.equal(LABELS[labeled.rows])
     assert labeled.labels.sum(0).min() >= 2

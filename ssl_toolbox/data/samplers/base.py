@@ -21,6 +21,9 @@ class Sampler:
     lag: int | None = None
     """How many batches are drawn before feedback can act on them; None for a sampler that takes no feedback."""
 
+    multi_label = False
+    """Whether `labels` may be multi-hot rows."""
+
     stateful: tuple[str, ...] = ()
     """The array attributes that a checkpoint keeps."""
 
@@ -57,6 +60,8 @@ class Sampler:
 @SAMPLERS.register_module("shuffle")
 class Shuffle(Sampler):
     """Every sample once per epoch, in a new order each time; the last partial batch is dropped."""
+
+    multi_label = True
 
     def __init__(self, repeats: int = 1, **common: Any) -> None:
         super().__init__(**common)

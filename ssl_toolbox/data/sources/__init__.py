@@ -2,6 +2,7 @@
 
 from ssl_toolbox.data.sources import (  # noqa: F401 (they register themselves)
     cifar,
+    digit_pairs,
     digits,
     features,
     image_folder,

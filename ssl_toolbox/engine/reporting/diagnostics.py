@@ -9,6 +9,7 @@ from torch import Tensor
 from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.data.dataset import Data
+from ssl_toolbox.data.splits import class_sizes
 from ssl_toolbox.trainers.parts.contract import Observation
 
 logger = logging.getLogger(__name__)
@@ -18,12 +19,13 @@ class LabelDiagnostics:
     """For each observed name it logs `_acc`, where the truth is known, and `_spread`.
 
     The spread is the labels' entropy over its maximum: 1 if all classes are equally common, 0 if there is one.
+    With several labels a sample, each label's presence or absence is judged, and the spread is of those present.
     """
 
     def __init__(self, data: Data, device: torch.device, total_steps: int) -> None:
-        self.classes = data.classes
+        self.classes, self.multi_label = data.classes, data.multi_label
         self.truth = {split: samples.truth.to(device) for split, samples in data.splits.items()}
-        self.prior = torch.bincount(data.splits["labeled"].labels, minlength=len(data.classes)).double()
+        self.prior = class_sizes(data.splits["labeled"].labels, len(data.classes)).double()
         self.prior /= self.prior.sum()
         self.patience = max(20, min(500, total_steps // 3))
         self._tallies: dict[str, Tensor] = {}
@@ -31,10 +33,14 @@ class LabelDiagnostics:
 
     def record(self, seen: Observation) -> None:
         truth, mask = self.truth[seen.split][seen.indices], seen.mask.float()
-        by_class = mask.new_zeros(len(self.classes)).index_add_(0, seen.labels, mask)
+        if self.multi_label:
+            mask = mask.reshape(len(truth), -1) * (seen.labels != NO_LABEL)
+            by_class = (mask * seen.labels).sum(0)
+        else:
+            by_class = mask.new_zeros(len(self.classes)).index_add_(0, seen.labels, mask)
         verdicts = torch.stack([truth != NO_LABEL, truth == seen.labels, truth != NO_LABEL]).float()
         verdicts[:2] *= mask
-        self._tallies[seen.name] = self._tallies.get(seen.name, 0) + torch.cat([verdicts.sum(1), by_class])
+        self._tallies[seen.name] = self._tallies.get(seen.name, 0) + torch.cat([verdicts.flatten(1).sum(1), by_class])
 
     def summarize(self, steps: int) -> dict[str, float]:
         by_rank = collectives.gather_objects({name: tally.cpu().double() for name, tally in self._tallies.items()})

@@ -11,16 +11,21 @@ EARLY_SHARE = 0.5  # later on, a network has memorised the wrong labels too
 
 
 class Dynamics:
-    """The area under the margin (Pleiss et al., 2020): the given label's logit less the best other, over visits."""
+    """The area under the margin (Pleiss et al., 2020): the given label's logit less the best other, over visits.
+
+    With several labels a sample there is no such margin, and nothing is recorded.
+    """
 
     def __init__(self, labels: Tensor) -> None:
         self.labels = labels
         self.margins = torch.zeros(len(labels), device=labels.device)
-        self.visits, self.rivals = torch.zeros_like(self.margins), torch.zeros_like(labels)
+        self.visits, self.rivals = torch.zeros_like(self.margins), labels.new_zeros(len(labels))
 
     @torch.no_grad()
     def record(self, scores: Scores, progress: float) -> None:
         output, indices = scores.output, scores.batch.indices
+        if self.labels.ndim != 1:
+            return
         if progress >= EARLY_SHARE or scores.batch.split != "labeled" or output.logits.ndim != 2:
             return
         head = output.network and output.network.find_head()

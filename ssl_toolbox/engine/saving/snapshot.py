@@ -69,6 +69,7 @@ def _description(experiment: Experiment, record: Record) -> dict[str, Any]:
         # to predict
         "config": plain(experiment.cfg),
         "classes": experiment.data.classes,
+        "multi_label": experiment.data.multi_label,
         "model_context": experiment.model_context | experiment.model.rebuild_context(),
         "preprocessing": experiment.data.preprocessing,
         "reported": experiment.reported,

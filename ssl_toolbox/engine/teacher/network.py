@@ -24,7 +24,7 @@ from ssl_toolbox.engine.evaluation import evaluating
 from ssl_toolbox.engine.teacher.views import InputFormat
 from ssl_toolbox.models import Network, build_model, context_for, load_pretrained
 from ssl_toolbox.models.initial_weights import read_pretrained
-from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.trainers.parts.contract import TeacherSource
 
 logger = logging.getLogger(__name__)
@@ -96,6 +96,8 @@ def _from_checkpoint(path: str | Path, classes: Sequence[str], name: str) -> Tea
         raise CheckpointError(f"cannot use the teacher: {error}") from error
     if "format_version" not in stored:
         raise ConfigError(f"it was not written by ssl_toolbox. Give dict(model=dict(type=…), pretrained='{path}').")
+    if is_multi_label(stored):
+        raise ConfigError("it gives several labels an image, and distillation needs one. Use another teacher.")
     check_classes(stored["classes"], classes, name)
     return TeacherNetwork(stored_network(stored), _stored_format(stored), stored["config"]["model"])
 

@@ -29,6 +29,8 @@ class Needs:
         ema: the run must keep an EMA of the model.
         maps: the model should give its last feature map, as `Output.maps["last_map"]`.
         batch_factor: labelled batches are this many times the configured size, to choose from.
+        multi_label: it can also learn from several labels an image, given as multi-hot rows. A subclass of a
+            trainer does not inherit this, and must declare it again.
     """
 
     labeled_views: int | Sequence[int] = 1
@@ -38,6 +40,7 @@ class Needs:
     ema: bool = False
     maps: bool = False
     batch_factor: int = 1
+    multi_label: bool = False
 
 
 class Teacher(Protocol):
@@ -59,7 +62,7 @@ class RunInfo:
     """What `Trainer.setup` may know. Batch sizes count all ranks, as gathered values do.
 
     Attributes:
-        labels: the given label of each labelled sample, by its index.
+        labels: the given label of each labelled sample, or its multi-hot row, by its index.
         new_network: builds another network like the model, with its own initial weights.
         load_teacher: takes a teacher's source and the path of its cache, either of which may be None.
         pool_positions: the index of each labelled sample in the unlabelled pool; None if the pool leaves them out.
@@ -78,6 +81,10 @@ class RunInfo:
     load_teacher: Callable[[TeacherSource | None, str | Path | None], Teacher] = _no_teacher
     pool_positions: Tensor | None = None
     seed: int = 0
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
 
     @property
     def num_labeled(self) -> int:
@@ -153,7 +160,8 @@ class Step:
     def observe(self, batch: Batch, labels: Tensor, mask: Tensor | None = None, name: str = "pseudo") -> None:
         """Logs how the labels that pass `mask` spread over classes, and how many are right where the truth is known.
 
-        The truth itself never reaches the trainer.
+        The truth itself never reaches the trainer. In multi-hot rows, `NO_LABEL` marks a label that is left open,
+        and `mask` may be for each row or for each label.
         """
         mask = torch.ones_like(labels) if mask is None else mask
         self.observations.append(Observation(name, batch.split, batch.indices, labels.detach(), mask.detach()))

@@ -37,6 +37,12 @@ class FixedThreshold(Policy):
         return (guesses.probabilities.amax(1) >= self.threshold).float()
 
 
+def confident_labels(probabilities: Tensor, threshold: float) -> Tensor:
+    """For several labels a sample: 1 or 0 where that side of a label reaches `threshold`, and else `NO_LABEL`."""
+    confidence = torch.maximum(probabilities, 1 - probabilities)
+    return (probabilities > 0.5).long().where(confidence >= threshold, NO_LABEL)
+
+
 class CurriculumThreshold(Policy):
     """FlexMatch's: the fewer samples a class has won with full confidence, the lower its threshold."""
 

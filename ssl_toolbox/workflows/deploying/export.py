@@ -22,9 +22,10 @@ from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.pipeline import Pipeline
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.models import Network
-from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 from ssl_toolbox.workflows.deploying.graph_inputs import ImageInputs, TensorInputs
+from ssl_toolbox.workflows.deploying.trained_model import probabilities_of
 
 logger = logging.getLogger(__name__)
 
@@ -46,14 +47,14 @@ def export(checkpoint: str | Path, out: str | Path | None = None, *, cfg: Config
         raise ConfigError(f"export needs {', '.join(missing)}. {install_advice('onnx')}")
     target = _target(Path(checkpoint).expanduser(), out)
     with transcript(), opened(checkpoint, cfg) as (stored, config):
-        network = stored_network(stored, config)
+        network, multi_label = stored_network(stored, config), is_multi_label(stored)
         shape = stored["model_context"]["input_shape"]
         described = stored["preprocessing"]
         inputs = ImageInputs(described, shape) if described["mode"] else TensorInputs(described, shape, network)
         with atomic_write(target) as file:
-            metadata = {"classes": stored["classes"], "preprocessing": inputs.description}
-            model = _convert(_Graph(network, inputs.in_graph), inputs.examples(_TRACED_BATCH)[0], metadata)
-            error = _check(model, network, inputs)
+            metadata = {"classes": stored["classes"], "multi_label": multi_label, "preprocessing": inputs.description}
+            model = _convert(_Graph(network, multi_label, inputs.in_graph), inputs.examples(_TRACED_BATCH)[0], metadata)
+            error = _check(model, _Graph(network, multi_label), inputs)
             file.write(model)
         if own := [step["config"]["type"] for step in inputs.description["steps"] if step["op"] == "transform"]:
             logger.warning("A program that uses the file must reproduce these transforms: %s.", ", ".join(own))
@@ -64,16 +65,17 @@ def export(checkpoint: str | Path, out: str | Path | None = None, *, cfg: Config
 class _Graph(nn.Module):
     """What the file computes. With `scaling`, it takes 8-bit images laid out as decoders give them."""
 
-    def __init__(self, network: Network, scaling: Pipeline | None = None) -> None:
+    def __init__(self, network: Network, multi_label: bool, scaling: Pipeline | None = None) -> None:
         super().__init__()
         self.network, self.scaling, self.generator = network, scaling, torch.Generator()
+        self.multi_label = multi_label
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.scaling:
             inputs = self.scaling.finish(inputs.permute(0, 3, 1, 2), self.generator)
         output = self.network(inputs)
-        return output.logits.softmax(1), output.logits, output.features
+        return probabilities_of(output.logits, self.multi_label), output.logits, output.features
 
 
 def _target(checkpoint: Path, out: str | Path | None) -> Path:
@@ -105,7 +107,7 @@ def _convert(graph: _Graph, example: Tensor, metadata: Mapping[str, Any]) -> byt
         return model.SerializeToString()
 
 
-def _check(model: bytes, network: Network, inputs: ImageInputs | TensorInputs) -> float:
+def _check(model: bytes, reference: _Graph, inputs: ImageInputs | TensorInputs) -> float:
     """The largest relative difference from the network behind the whole pipeline, at batch sizes not traced."""
     import onnxruntime
 
@@ -118,7 +120,7 @@ def _check(model: bytes, network: Network, inputs: ImageInputs | TensorInputs) -
         given, finished = inputs.examples(count)
         with _as_refusal(f"the exported model fails on a batch of {count}"):
             answers = session.run(_OUTPUTS, {_INPUT: given.numpy()})
-        for name, answer, expected in zip(_OUTPUTS, answers, _Graph(network)(finished), strict=True):
+        for name, answer, expected in zip(_OUTPUTS, answers, reference(finished), strict=True):
             difference = abs(answer - expected.detach().numpy()).max() if answer.shape == expected.shape else np.inf
             errors.append(float(difference) / max(1.0, expected.abs().max().item()))
             if not errors[-1] <= _TOLERANCE:

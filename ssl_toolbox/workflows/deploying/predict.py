@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
 from ssl_toolbox.core.config import ConfigSource
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.data.lists.spreadsheets import write_csv
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.workflows.deploying.image_files import ImageBatches, Images, checked_target, find_images
-from ssl_toolbox.workflows.deploying.trained_model import load_image_model
+from ssl_toolbox.workflows.deploying.trained_model import load_image_model, probabilities_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ def predict(
 ) -> Predictions:
     """The likeliest class of each image. An unreadable image is skipped with a warning.
 
+    A model of several labels an image gives those above 0.5, joined by ";", and its confidence in that whole set.
+
     Args:
         checkpoint: a checkpoint or a run folder.
         images: image files, folders, which are searched to any depth, and lists of paths.
@@ -78,6 +81,8 @@ class PredictionStream:
     ) -> None:
         paths, self.top = find_images(images), top
         self.predictor = load_image_model(checkpoint, cfg, device)
+        if self.predictor.multi_label and top != 1:
+            raise ConfigError("this model gives every label above 0.5, however many. Remove this option.", "--top")
         if not 1 <= top <= (classes := len(self.predictor.classes)):
             raise ConfigError(f"got {top}, but it should be from 1 to the number of classes, {classes}.", "--top")
         ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
@@ -87,7 +92,17 @@ class PredictionStream:
     def __iter__(self) -> Iterator[list[Any]]:
         for paths, inputs in self.batches:
             with torch.no_grad():
-                top = self.predictor.network(inputs.to(self.predictor.device)).logits.softmax(1).topk(self.top)
-            for path, numbers, chances in zip(paths, top.indices.tolist(), top.values.tolist(), strict=True):
-                labels = [self.predictor.classes[number] for number in numbers]
+                logits = self.predictor.network(inputs.to(self.predictor.device)).logits
+            answers = self._answers(probabilities_of(logits, self.predictor.multi_label))
+            for path, (labels, chances) in zip(paths, answers, strict=True):
                 yield [path, *itertools.chain(*zip(labels, chances, strict=True))]
+
+    def _answers(self, probabilities: Tensor) -> list[tuple[list[str], list[float]]]:
+        """Each image's answers, the likeliest first, and the probability of each."""
+        if self.predictor.multi_label:
+            of_set = torch.maximum(probabilities, 1 - probabilities).prod(1).tolist()
+            names = self.predictor.names_of(probabilities)
+            return [([name], [chance]) for name, chance in zip(names, of_set, strict=True)]
+        top = probabilities.topk(self.top)
+        labels = [[self.predictor.classes[number] for number in numbers] for numbers in top.indices.tolist()]
+        return list(zip(labels, top.values.tolist(), strict=True))

@@ -1,5 +1,6 @@
 """Using a trained model."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from ssl_toolbox.core.batch import Output
 from ssl_toolbox.core.config import ConfigSource
 from ssl_toolbox.core.config_files import FROM_PYTHON
 from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.data.lists.rows import join_labels
 from ssl_toolbox.data.preprocessing import Input, Preprocessing
 from ssl_toolbox.engine.device import place, select_device
 from ssl_toolbox.models import Network
-from ssl_toolbox.models.stored import stored_network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.workflows.checkpoints import opened
 
 Inputs = Input | Sequence[Input]
@@ -25,20 +27,35 @@ class Predictor:
     """A checkpoint's network with its class names and preprocessing.
 
     Its methods take a sequence of files, PIL images or arrays, or one file or PIL image, and give a row for each.
+
+    Attributes:
+        multi_label: an input may have any number of the classes, and each logit is the log-odds of one.
     """
 
     def __init__(
-        self, network: Network, classes: list[str], preprocessing: Preprocessing, device: torch.device
+        self,
+        network: Network,
+        classes: list[str],
+        preprocessing: Preprocessing,
+        device: torch.device,
+        multi_label: bool = False,
     ) -> None:
         self.network, self.classes, self.preprocessing, self.device = network, classes, preprocessing, device
+        self.multi_label = multi_label
 
     def predict(self, inputs: Inputs) -> list[str]:
-        """The likeliest class of each input."""
-        return [self.classes[index] for index in self.probabilities(inputs).argmax(1).tolist()]
+        """The likeliest class of each input; with `multi_label`, those above 0.5 joined by ";", or "none"."""
+        return self.names_of(self.probabilities(inputs))
+
+    def names_of(self, probabilities: Tensor) -> list[str]:
+        """What `predict` says for each row of probabilities."""
+        if self.multi_label:
+            return [join_labels(itertools.compress(self.classes, row)) for row in (probabilities > 0.5).tolist()]
+        return [self.classes[index] for index in probabilities.argmax(1).tolist()]
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """Columns are in the order of `classes`."""
-        return self.outputs(inputs).logits.softmax(1)
+        return probabilities_of(self.outputs(inputs).logits, self.multi_label)
 
     @torch.no_grad()
     def outputs(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Output:
@@ -58,6 +75,10 @@ class Predictor:
             yield self.preprocessing(listed[start : start + batch_size], self.device)
 
 
+def probabilities_of(logits: Tensor, multi_label: bool) -> Tensor:
+    return logits.sigmoid() if multi_label else logits.softmax(1)
+
+
 def load(checkpoint: str | Path, cfg: ConfigSource | None = None, *, device: str = "auto") -> Predictor:
     """Opens a checkpoint or a run folder for prediction. `cfg` is needed only for a run with plugins."""
     with opened(checkpoint, cfg) as (stored, config):
@@ -66,7 +87,7 @@ def load(checkpoint: str | Path, cfg: ConfigSource | None = None, *, device: str
         described = stored["preprocessing"]
         if cfg is not None and FROM_PYTHON in repr(described):
             described["pipeline"] = config["data"].get("eval_pipeline") or config["data"].get("vpipeline")
-        return Predictor(network, stored["classes"], Preprocessing(**described), chosen)
+        return Predictor(network, stored["classes"], Preprocessing(**described), chosen, is_multi_label(stored))
 
 
 def load_image_model(checkpoint: str | Path, cfg: ConfigSource | None, device: str) -> Predictor:
