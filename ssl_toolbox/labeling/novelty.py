@@ -9,12 +9,15 @@ from ssl_toolbox.labeling.neighbors import positions_by_value
 UNKNOWN = 0.5
 """The score above which a sample is unknown."""
 _REFERENCES, _CHUNK_ROWS = 300, 1024
-_SHARES = (0.4, 0.35, 0.25)  # of a sample's own distance, of its neighbours', and of that of their averages
+# Of a sample's own distance, of its neighbours', of that of their averages, and of the neighbours' weak scores.
+_SHARES = (0.4, 0.3, 0.25, 0.45)
 _CLASS_SHARE = 0.5
-_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 2.1, 0.02, 0.9
+_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 1.75, 0.02, 1.15
 
 
-def unknown_scores(geometry: Geometry, rows: Tensor, labels: Tensor, units: Tensor, num_classes: int) -> Tensor:
+def unknown_scores(
+    geometry: Geometry, rows: Tensor, labels: Tensor, units: Tensor, num_classes: int, best_scores: Tensor
+) -> Tensor:
     """From 0 to 1: how far each sample is from the `labels` at `rows`, against how far those are from each other.
 
     A typical labelled sample scores 0.02.
@@ -33,7 +36,8 @@ def unknown_scores(geometry: Geometry, rows: Tensor, labels: Tensor, units: Tens
 
     # An unseen class is far as a whole, where a known one has a few strays.
     own = remoteness(geometry.places)
-    readings = torch.stack([own, around(own), around(remoteness(geometry.averaged_places))], 1)
+    weakness = -best_scores[geometry.nearest].mean(1)
+    readings = torch.stack([own, around(own), around(remoteness(geometry.averaged_places)), weakness], 1)
     strangeness = readings @ torch.tensor(_SHARES)
     usual, high = strangeness[rows].quantile(torch.tensor([0.5, 0.85]))
     margin = _DEVIATIONS * (high - usual) + _LEAST_MARGIN + _MARGIN_OF_FEW / len(rows) ** 0.5

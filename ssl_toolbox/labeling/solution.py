@@ -93,7 +93,14 @@ class Solution:
 
     @cached_property
     def unknown_scores(self) -> Tensor:
-        return unknown_scores(self.geometry, self.rows, self.labels[self.rows], self.units, self.num_classes)
+        labels = self.labels[self.rows]
+        return unknown_scores(self.geometry, self.rows, labels, self.units, self.num_classes, self.best_scores())
+
+    def best_scores(self) -> Tensor:
+        """Each sample's highest score, near 1 if it is typical of a class. A labelled one is held out."""
+        points = self.geometry.all_points(self.mix).split(CHUNK_ROWS)
+        best = torch.cat([self.ridge.scores(part).amax(1) for part in points])
+        return best.index_copy_(0, self.rows, self.ridge.held_out.scores[:, :-1].amax(1))
 
     @cached_property
     def familiar(self) -> Tensor:
@@ -173,7 +180,8 @@ class Solution:
         if self.cleans:
             self._gains["cleaning"] = gain = self._gain_over(clean=False, smooth=self.smooths)
             self.cleans = gain.high >= 0
-        if self.smooths and len(self.rows) < len(self.labels):
+        # With many labels and nothing else, the graph matters too little to be worth another fit.
+        if self.smooths and (len(self.rows) < len(self.labels) or len(self.rows) <= self._evidence):
             self._gains["unlabeled"] = gain = self._gain_over(clean=self.cleans, smooth=False)
             self.smooths = gain.value + gain.high >= 0  # that is, within one standard error
 
