@@ -4,55 +4,102 @@ import contextlib
 import io
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
 from torch import Tensor
 from tqdm import tqdm
 
-from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.errors import ConfigError, DataError
+from ssl_toolbox.core.extras import import_extra
+from ssl_toolbox.data.deep_pixels import (
+    PixelRange,
+    colour_values,
+    grey_values,
+    is_deep_colour,
+    is_deep_grey,
+    own_range,
+    scaled,
+)
 
 logger = logging.getLogger(__name__)
 
-# HEIC counts as an image although Pillow cannot decode it, so that such photos are reported, not overlooked.
+# HEIC counts as an image even without its extra, so that such photos are reported, not overlooked.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif"),
 )
 # Only raster decoders: Pillow's EPS reader, for one, would hand the file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_HEIF_START = re.compile(rb".{4}ftyp(he[iv][cxms]|m[is]f1.{4,8}he[iv][cxms])", re.DOTALL)
+_FAINT = 16  # a standard deviation, in levels of 255
 
 Result = TypeVar("Result")
 
 
 def load_image(
-    path: str | Path, grayscale: bool = False, *, at_least: int | None = None, content: bytes | None = None
+    path: str | Path,
+    grayscale: bool = False,
+    *,
+    at_least: int | None = None,
+    content: bytes | None = None,
+    pixel_range: PixelRange | None = None,
 ) -> Image.Image:
-    """The upright image in mode RGB (or L), with transparent parts on white. Raises `DataError` if unreadable.
+    """The upright image in mode RGB (or L), as `flattened` makes it. Raises `DataError` if unreadable.
 
     Images of more than 178,956,970 pixels, twice `PIL.Image.MAX_IMAGE_PIXELS`, are refused. `at_least` lets a JPEG
     be decoded faster at a reduced size whose sides are no shorter than that. Given `content`, `path` only names it.
     """
+    with open_image(path, content) as (image, file):
+        in_deep_colour = is_deep_colour(image)
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        image.load()
+        with contextlib.suppress(Exception):  # broken metadata is no reason to lose the pixels
+            ImageOps.exif_transpose(image, in_place=True)
+        if in_deep_colour and pixel_range:
+            image = Image.merge(image.mode, scaled(colour_values(file), pixel_range).split() + image.split()[3:])
+        return flattened(image, pixel_range).convert("L" if grayscale else "RGB")
+
+
+@contextlib.contextmanager
+def open_image(path: str | Path, content: bytes | None = None) -> Iterator[tuple[Image.Image, IO[bytes]]]:
+    """The image with only its header read, and its file. Whatever fails within becomes a `DataError`."""
     try:
         with open(path, "rb") if content is None else io.BytesIO(content) as file:
-            image: Image.Image = Image.open(file, formats=_FORMATS)
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            image.load()
-            with contextlib.suppress(Exception):  # broken metadata is no reason to lose the pixels
-                ImageOps.exif_transpose(image, in_place=True)
-        return _on_white(_eight_bit(image)).convert("L" if grayscale else "RGB")
+            is_heif = _HEIF_START.match(file.read(24))  # phones also give such photos the ending .jpg
+            if is_heif:
+                import_extra("pillow_heif", "heic", "a HEIC photo").register_heif_opener()
+            yield Image.open(file, formats=("HEIF",) if is_heif else _FORMATS), file
+    except ConfigError as error:
+        raise DataError(f"cannot read the image {path}: {error}") from error
     except Exception as error:  # decoders raise nearly anything for a damaged file
         raise DataError(f"cannot read the image {path}: {_reason(error)}. Replace or remove it.") from error
 
 
+def flattened(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
+    """In 8 bits and opaque: on white, or on black if white would hide the subject."""
+    if is_deep_grey(image):  # Pillow's `convert` would clip it to white
+        values = grey_values(image)
+        return scaled(values, pixel_range or own_range(image, values))
+    if not image.has_transparency_data:
+        return image.convert("RGB") if image.mode == "LAB" else image  # LAB has no direct way to grey
+    on_white = _on("white", image)
+    if (contrast := _contrast(on_white)) > _FAINT:
+        return on_white
+    on_black = _on("black", image)
+    return on_black if _contrast(on_black) > 8 * contrast else on_white
+
+
 class ImageFiles:
     """`Items` that decode a file each time they are asked."""
+
+    pixel_range: PixelRange | None = None
 
     def __init__(self, paths: Sequence[str | Path], grayscale: bool = False) -> None:
         self.paths, self.grayscale = [str(path) for path in paths], grayscale
@@ -61,7 +108,7 @@ class ImageFiles:
         return len(self.paths)
 
     def __getitem__(self, position: int) -> Image.Image:
-        return load_image(self.paths[position], self.grayscale)
+        return load_image(self.paths[position], self.grayscale, pixel_range=self.pixel_range)
 
 
 def find_unreadable(paths: Sequence[str | Path]) -> dict[int, str]:
@@ -123,21 +170,12 @@ def _try_each(decode: Callable[[int], object], count: int, title: str) -> dict[i
     return {position: str(error) for position, error in enumerate(each_or_error(discarding, count, title)) if error}
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scales deep grey images, which Pillow's `convert` would clip to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
-    black, white = 0.0, 1.0 if image.mode == "F" else 65535.0
-    if values.min() < black or values.max() > white:
-        black, white = values.min(), values.max()
-    return Image.fromarray(np.rint((values - black) * 255 / (white - black or 1)).astype(np.uint8))
+def _on(background: str, image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
 
 
-def _on_white(image: Image.Image) -> Image.Image:
-    if not image.has_transparency_data:
-        return image.convert("RGB") if image.mode == "LAB" else image  # LAB has no direct way to grey
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+def _contrast(image: Image.Image) -> float:
+    return max(ImageStat.Stat(image).stddev)
 
 
 def _reason(error: Exception) -> str:

@@ -1,4 +1,5 @@
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from PIL import Image
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.images import find_unreadable, load_image, stack_images
+from ssl_toolbox.data.preprocessing import as_image
 
 
 def palette_image():
@@ -98,3 +100,22 @@ def test_stacking_keeps_the_central_square_of_any_shape(tmp_path):
     stack, _ = stack_images([tmp_path / "wide.png", tmp_path / "small.png"], 10)
     assert stack.shape == (2, 3, 10, 10)
     assert [image.flatten(1).unique(dim=1).flatten().tolist() for image in stack] == [[0, 0, 255], [7, 7, 7]]
+
+
+@pytest.mark.parametrize(("subject", "background"), [(255, 0), (240, 0), (200, 255), (0, 255)])
+def test_only_a_subject_that_white_would_hide_goes_on_black(tmp_path, subject, background):
+    image = Image.new("LA", (8, 8), (255, 0))
+    image.paste((subject, 255), (2, 2, 6, 6))
+    image.save(tmp_path / "icon.png")
+    for seen in (load_image(tmp_path / "icon.png"), as_image(image)):
+        assert (seen.getpixel((0, 0))[0], seen.getpixel((4, 4))[0]) == (background, subject)
+
+
+def test_heic_opens_with_its_extra_whatever_the_ending(tmp_path, monkeypatch):
+    import pillow_heif
+
+    pillow_heif.from_pillow(Image.new("RGB", (16, 16), (10, 200, 30))).save(tmp_path / "phone.jpg")
+    assert load_image(tmp_path / "phone.jpg").getpixel((8, 8)) == pytest.approx((10, 200, 30), abs=8)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(DataError, match=r"phone\.jpg: a HEIC photo needs .*\[heic\]"):
+        load_image(tmp_path / "phone.jpg")

@@ -62,6 +62,7 @@ def cached_features(
     lanes: int = 1,
     progress: bool = True,
     announce: Callable[[int], None] | None = None,
+    treatment: Callable[[Any], str] | None = None,
 ) -> Features:
     """The features of `images`. Only content that the cache has not seen under `fingerprint` is loaded and embedded.
 
@@ -74,12 +75,18 @@ def cached_features(
         lanes: how many batches to embed side by side, on one thread each.
         progress: whether to draw progress bars on a terminal.
         announce: is told how many images must be embedded, before the work starts.
+        treatment: text that tells how `load` treats one image beyond what `fingerprint` covers; empty for most.
     """
     bar = partial(tqdm, unit=" images", delay=1, disable=None if progress else True)
+
+    def key_of(image: Any) -> bytes:
+        key, special = _content_key(image), treatment(image) if treatment else ""
+        return hashlib.sha256(key + special.encode()).digest()[:_KEY_BYTES] if special else key
+
     keys, unreadable = {}, {}
     for position in bar(range(len(images)), desc="Checking images"):
         try:
-            keys[position] = _content_key(images[position])
+            keys[position] = key_of(images[position])
         except _UNREADABLE as error:
             unreadable[position] = _reason(error)
     position_of = {key: position for position, key in keys.items()}
@@ -94,7 +101,7 @@ def cached_features(
         for piece in pieces:
             table.read_new_pieces()
             wanted = {key: images[position_of[key]] for key in table.missing(piece)}
-            inputs, failed = _load_all(wanted, load)
+            inputs, failed = _load_all(wanted, load, key_of)
             failures |= failed
             computing.update(len(piece) - len(inputs))
             if inputs and announce:  # only now, since unreadable images are missing on every run
@@ -210,14 +217,16 @@ def _content_key(image: Any) -> bytes:
     return hashlib.sha256(repr(layout).encode() + pixels).digest()[:_KEY_BYTES]
 
 
-def _load_all(images: dict[bytes, Any], load: Callable[[Any], Tensor]) -> tuple[dict[bytes, Tensor], dict[bytes, str]]:
+def _load_all(
+    images: dict[bytes, Any], load: Callable[[Any], Tensor], key_of: Callable[[Any], bytes]
+) -> tuple[dict[bytes, Tensor], dict[bytes, str]]:
     """The images that load, and the reason for each that does not, by key."""
 
     def attempt(key: bytes) -> Tensor | str:
         try:
             loaded = load(images[key])
             # Otherwise the new content's features would be kept under the old content's key for good.
-            if isinstance(images[key], str | os.PathLike) and _content_key(images[key]) != key:
+            if isinstance(images[key], str | os.PathLike) and key_of(images[key]) != key:
                 return "the file changed while it was being read"
         except _UNREADABLE as error:
             return _reason(error)

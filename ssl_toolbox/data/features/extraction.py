@@ -11,9 +11,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ssl_toolbox.core.errors import ConfigError, DataError
+from ssl_toolbox.data.deep_pixels import PixelRange
 from ssl_toolbox.data.features.cache import cached_features, side_by_side
-from ssl_toolbox.data.images import ImageFiles, load_image
-from ssl_toolbox.data.preprocessing import as_image
+from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images import ImageFiles
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
 
@@ -32,24 +33,24 @@ class ImageEncoder(Protocol):
     def fingerprint(self) -> str: ...
 
 
-def encoder_pipeline(encoder: ImageEncoder) -> list[dict[str, Any]]:
-    """The pipeline that treats an image as `crop` and `embed_crops` do."""
+def encoder_pipeline(encoder: ImageEncoder, squash_beyond: float | None = None) -> list[dict[str, Any]]:
+    """The pipeline that treats an image as `encoded` does."""
+    squash = dict(type="SquashElongated", size=encoder.image_size, beyond=squash_beyond)
     return [
+        *([squash] if squash_beyond else []),
         dict(type="Resize", size=encoder.image_size, interpolation="bicubic"),
         dict(type="CenterCrop", size=encoder.image_size),
         dict(type="Normalize", mean=list(encoder.mean), std=list(encoder.std)),
     ]
 
 
-def encoded(source: Source, encoder: ImageEncoder) -> Source:
+def encoded(
+    source: Source, encoder: ImageEncoder, squash_beyond: float | None = None, pixel_range: PixelRange | None = None
+) -> Source:
     """The source with a row of cached features for each image, and without the images that cannot be read."""
     splits = {name: samples for name in ("train", "unlabeled", "val", "test") if (samples := getattr(source, name))}
     images = [image for samples in splits.values() for image in _images(samples)]
-
-    def load(image: Any) -> Tensor:
-        image = image.images[image.row] if isinstance(image, RecordImage) else image
-        opened = load_image(image, at_least=2 * encoder.image_size) if isinstance(image, str) else as_image(image)
-        return encoder.crop(opened.convert("RGB"))
+    reading = Reading(encoder.image_size, squash_beyond, pixel_range)
 
     def announce(count: int) -> None:
         duration = tqdm.format_interval(count * _seconds_per_image(encoder))
@@ -57,9 +58,15 @@ def encoded(source: Source, encoder: ImageEncoder) -> Source:
             "Computing features of %s of %s images, once: about %s.", f"{count:,}", f"{len(images):,}", duration
         )
 
-    batch_size, lanes = encoder.inference_batch_size(), encoder.inference_lanes()
     found = cached_features(
-        images, load, encoder.embed_crops, encoder.fingerprint(), batch_size=batch_size, lanes=lanes, announce=announce
+        images,
+        lambda image: encoder.crop(reading.load(image)),
+        encoder.embed_crops,
+        encoder.fingerprint(),
+        batch_size=encoder.inference_batch_size(),
+        lanes=encoder.inference_lanes(),
+        announce=announce,
+        treatment=reading.treatment,
     )
     unreadable, start = dict(source.unreadable), 0
     for name, samples in splits.items():

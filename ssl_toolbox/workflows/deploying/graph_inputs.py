@@ -12,6 +12,7 @@ from torch import Tensor
 from ssl_toolbox.data.pipeline import Pipeline
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.data.transforms.arguments import height_and_width, interpolation_name
+from ssl_toolbox.data.transforms.squash import USUAL_LIMIT
 from ssl_toolbox.models import Network
 
 logger = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ class ImageInputs:
             "color": self.mode,
             "steps": fitting + [_step(spec) for spec in (before if self.in_graph else specs)],
         }
+        if described.get("pixel_range"):
+            self.description["pixel_range"] = described["pixel_range"]
         if self.in_graph:
             mean, std = self.in_graph.normalization or ([0.0], [1.0])
             self.description["in_graph"] = {"divide_by": 255, "mean": mean, "std": std}
@@ -96,6 +99,9 @@ def _described(example: Tensor) -> dict[str, Any]:
 
 def _step(spec: Mapping[str, Any]) -> dict[str, Any]:
     """A transform in terms that need no knowledge of torchvision, where there are such terms."""
+    if spec["type"] == "SquashElongated":
+        beyond = spec.get("beyond", USUAL_LIMIT)
+        return _sized("resize_if_elongated", spec["size"]) | {"beyond": beyond, "interpolation": "bicubic"}
     if spec["type"] == "CenterCrop":
         return _sized("center_crop", spec["size"])
     if spec["type"] == "Resize" and spec.get("max_size") is None and spec.get("antialias") is not False:

@@ -59,7 +59,7 @@ class ImageBatches:
     def _prepare(self, path: str) -> Tensor | str:
         """A batch of one, or why the file cannot be read. Shrinking each photo at once keeps memory small."""
         try:
-            image = load_image(path)
+            image = load_image(path, pixel_range=self.preprocessing.pixel_range)
         except DataError as error:
             return str(error)
         return self.preprocessing([image], torch.device("cpu"))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Output
@@ -18,6 +17,7 @@ from ssl_toolbox.engine.device import place, select_device
 from ssl_toolbox.models import Network
 from ssl_toolbox.models.stored import is_multi_label, stored_network
 from ssl_toolbox.workflows.checkpoints import opened
+from ssl_toolbox.workflows.in_memory.rows import each_input
 
 Inputs = Input | Sequence[Input]
 _BATCH_SIZE = 64
@@ -26,7 +26,7 @@ _BATCH_SIZE = 64
 class Predictor:
     """A checkpoint's network with its class names and preprocessing.
 
-    Its methods take a sequence of files, PIL images or arrays, or one file or PIL image, and give a row for each.
+    Its methods take files, PIL images or arrays, in a sequence, data frame or data set, and give a row for each.
 
     Attributes:
         multi_label: an input may have any number of the classes, and each logit is the log-odds of one.
@@ -70,9 +70,9 @@ class Predictor:
 
     def batches(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Iterator[Tensor]:
         """The inputs as the network takes them, on its device."""
-        listed: Sequence[Input] = [inputs] if isinstance(inputs, str | Path | Image.Image) else list(inputs)
-        for start in range(0, len(listed), batch_size):
-            yield self.preprocessing(listed[start : start + batch_size], self.device)
+        remaining = each_input(inputs, are_images=self.preprocessing.mode is not None)
+        while batch := list(itertools.islice(remaining, batch_size)):
+            yield self.preprocessing(batch, self.device)
 
 
 def probabilities_of(logits: Tensor, multi_label: bool) -> Tensor:

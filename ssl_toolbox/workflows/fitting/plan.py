@@ -78,6 +78,8 @@ class Plan:
         earlier = self.read(out) if (out / PLAN).exists() and is_fit_folder(out) else replace(self, section={})
         if earlier.origin == self.origin or Path(earlier.origin).name == Path(self.origin).name:
             plan = replace(plan, classes=earlier.classes, renamed=earlier.renamed)
+            if section.get("pixel_range") and (kept := earlier.section.get("pixel_range")):
+                plan = replace(plan, section=(section := section | {"pixel_range": kept}))
         if section["type"] == "ImageFolder" and (
             classes or earlier.section.get("unsorted") or not holds_sorted_images(section["root"])
         ):

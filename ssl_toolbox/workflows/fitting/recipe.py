@@ -126,11 +126,13 @@ def _descending_recipe(solved: Mapping[str, Any], num_labeled: int, num_classes:
 
 def finetuning_recipe(frozen: Mapping[str, Any], encoder: Encoder, blocks: int | str, count: int) -> dict[str, Any]:
     """The same method on augmented images, with the backbone learning a hundred times more slowly than the head."""
-    size, evaluation = encoder.image_size, encoder_pipeline(encoder)
+    size, evaluation = encoder.image_size, encoder_pipeline(encoder, frozen["data"].get("squash_beyond"))
     crop = dict(type="RandomResizedCrop", size=size, scale=[0.5, 1.0], interpolation="bicubic")
-    view = [crop, dict(type="RandomHorizontalFlip"), evaluation[-1]]
+    squash = [step for step in evaluation if step["type"] == "SquashElongated"]
+    view = [*squash, crop, dict(type="RandomHorizontalFlip"), evaluation[-1]]
     steps = max(100, FINETUNE_EPOCHS * count // (2 * FINETUNE_BATCH))
     data = {**frozen["data"], "cache_features": False, "batch_size": FINETUNE_BATCH, "mu": 1, "eval_batch_size": 32}
+    data.pop("squash_beyond", None)  # the pipelines do that now
     data |= {"num_workers": min(8, (os.cpu_count() or 1) // 4), "eval_pipeline": evaluation}
     return {
         **frozen,

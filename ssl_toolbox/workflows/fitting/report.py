@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.deep_pixels import PixelRange
 from ssl_toolbox.data.images import load_image
 from ssl_toolbox.workflows.fitting import report_charts as charts
 from ssl_toolbox.workflows.fitting.findings import Findings
@@ -32,7 +33,7 @@ class Excerpt(NamedTuple, Generic[Item]):
     total: int
 
 
-def write_report(findings: Findings, path: Path) -> None:
+def write_report(findings: Findings, path: Path, pixel_range: PixelRange | None = None) -> None:
     """Writes the page. Its size is bounded whatever the number of images and classes."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -42,12 +43,13 @@ def write_report(findings: Findings, path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"count": "{:,}".format, "clip": _clip, "name": _name, "file": _file}
-    page = environment.get_template("report.html").render(fit=findings, **_lists(findings), **_charts(findings))
+    lists = _lists(findings, pixel_range)
+    page = environment.get_template("report.html").render(fit=findings, **lists, **_charts(findings))
     with atomic_write(path) as file:
         file.write(page.encode())
 
 
-def _lists(findings: Findings) -> dict[str, object]:
+def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, object]:
     unlike = [prediction for prediction in findings.predictions if not prediction.label and findings.has_model]
     conflicts: list[list[tuple[str, str | None]]] = []
     copies: list[list[tuple[str, str | None]]] = []
@@ -64,7 +66,7 @@ def _lists(findings: Findings) -> dict[str, object]:
         *(path for pair in leaks.shown for path in pair),
     }
     with ThreadPoolExecutor(4) as threads:  # Pillow decodes without the GIL
-        thumbnails = dict(zip(paths, threads.map(_thumbnail, paths), strict=True))
+        thumbnails = dict(zip(paths, threads.map(lambda path: _thumbnail(path, pixel_range), paths), strict=True))
     return {
         "issues": issues,
         "to_label": to_label,
@@ -104,12 +106,12 @@ def _largest(groups: list[list[tuple[str, str | None]]]) -> Excerpt[Excerpt[tupl
     return Excerpt(shown, len(groups))
 
 
-def _thumbnail(path: str) -> str | None:
+def _thumbnail(path: str, pixel_range: PixelRange | None) -> str | None:
     """The whole image as a data URI; None for a row number or a file that has gone."""
     if path.isdecimal():
         return None
     try:
-        image = load_image(path, at_least=_THUMBNAIL_SIDE)
+        image = load_image(path, at_least=_THUMBNAIL_SIDE, pixel_range=pixel_range)
     except DataError:
         return None
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))

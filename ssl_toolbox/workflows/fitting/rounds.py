@@ -79,7 +79,9 @@ class Fitter:
         )
         adviser, notices = self._with_spelling_settled(files)
         found, advice = adviser.found, adviser.advise()
-        model = found.config["model"]
+        model, pixel_range = found.config["model"], found.data.preprocessing.get("pixel_range")
+        if pixel_range:
+            self.plan = replace(self.plan, section=self.plan.section | {"pixel_range": pixel_range})
         self.plan = plan = replace(self.plan, backbone=model.get("backbone"), image_size=model.get("image_size"))
         recipe, uncovered = final_recipe(found, advice.solution, draft["seed"], plan.finetune, plan.overrides)
         answers = _gathered(files, found, out)
@@ -103,7 +105,7 @@ class Fitter:
             findings = replace(findings, notices=notices + findings.notices, rounds=rounds)
             metrics = metrics | figures_of(findings)
             write_tables(stage, out, findings, advice.label_rows(predictions))
-            write_report(findings, stage / folder.REPORT)
+            write_report(findings, stage / folder.REPORT, pixel_range)
             RunFolder(stage).write_metrics(metrics)
             plan.write(stage, out)
         log_summary(findings, out)

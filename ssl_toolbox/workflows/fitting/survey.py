@@ -55,7 +55,10 @@ def survey(
     """Says what the data holds, then computes or fetches its features."""
     has_images = section["type"] != "Features"
     unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
-    data = build_dataset({**section, **unchecked, "cache_features": False}, seed, needs_labels=False)
+    uncached = {"cache_features": False, "squash_beyond": None}
+    data = build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
+    if section.get("pixel_range"):
+        section = {**section, "pixel_range": data.preprocessing.get("pixel_range")}
     listed = _training_samples(data)
     count, named = len(listed), _labeled_classes(data)
     _announce(data, listed)
