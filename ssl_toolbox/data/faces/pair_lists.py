@@ -1,17 +1,26 @@
-"""Text files that list pairs of images: `path1 path2 same`, or LFW's names and photo numbers."""
+"""Lists of pairs of images: two paths and whether they are the same, or LFW's names and photo numbers."""
 
-import csv
+import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.errors import DataError, first_few
+from ssl_toolbox.data.lists import delimited
+from ssl_toolbox.data.lists.columns import NO, YES
+from ssl_toolbox.data.lists.grids import LABEL_NAME, Grid, column_name
+from ssl_toolbox.data.lists.tables import is_delimited, read_grid
 from ssl_toolbox.data.lists.text import read_lines
 
-_SAME = {"1": True, "true": True, "0": False, "false": False}
+logger = logging.getLogger(__name__)
+
+_SAME = dict.fromkeys([*YES, "same"], True) | dict.fromkeys([*NO, "different"], False)
+_SAME_NAME = re.compile(rf"(is_?)?(same|match|genuine)\w*|{LABEL_NAME.pattern}")
 _NUMBER = re.compile(r"[0-9]{1,9}")
+_COUNTS = re.compile(r"\s*([0-9]{1,9})(?:[\s,;|]+([0-9]{1,9}))?[\s,;|]*")
+_LAYOUT = "two paths and then 1 (same) or 0 (different)"
 
 
 class ListedPair(NamedTuple):
@@ -23,43 +32,77 @@ class ListedPair(NamedTuple):
     people: tuple[str, ...] = ()
 
 
-def read_pairs(file: Path) -> list[ListedPair]:
-    """The first pair decides the form of all."""
-    lines = [(f"{file}, line {line}", text.strip()) for line, text in enumerate(read_lines(file), start=1)]
-    lines = [(place, text) for place, text in lines if not re.fullmatch(r'[\s",;|]*|# .*|sep=.*', text)]
-    counts = None
-    if lines and (counts := re.fullmatch(r"([0-9]{1,9})(?:[\s,;|]+([0-9]{1,9}))?[\s,;|]*", lines[0][1])):
-        del lines[0]  # LFW's folds, if it has any, and the pairs of each kind in a fold
-    elif lines and _is_header(lines[0][1]):
-        del lines[0]
-    if not lines:
-        raise DataError(f"{file} lists no pairs. Write 'path1 path2 same' on each line.")
-    if _lfw_pair(*lines[0]):
-        parse, layout = _lfw_pair, "'name number number' or 'name number name number', as in LFW's lists"
+def read_pairs(file: Path, root: str | Path | None = None) -> list[ListedPair]:
+    """Paths are looked up, in `root` if given, only to settle what a line means."""
+    if not is_delimited(file):
+        return _path_pairs(read_grid(file, root))
+    lines = read_lines(file)
+    entries = delimited.entries(lines)
+    if counts := entries and _COUNTS.fullmatch(entries[0][1]):  # LFW's folds, and the pairs of each kind in a fold
+        lines[entries.pop(0)[0] - 1] = ""
+    if any(_lfw_pair("", text) and not delimited.has_image(text) for _, text in entries[:5]):
+        pairs = _lfw_pairs(file, entries)
     else:
-        parse, layout = _path_pair, "two paths and then 1 (same) or 0 (different)"
-    pairs = []
-    for place, text in lines:
-        if (pair := parse(place, text)) is None:
-            raise DataError(
-                f"{place}: '{text[:200]}' is not {layout}. Put quotation marks around a value that holds the separator."
-            )
-        pairs.append(pair)
+        pairs = _path_pairs(delimited.parse(file, lines, root, pairs=True))
     if counts and (announced := 2 * math.prod(map(int, counts.groups("1")))) != len(pairs):
         raise DataError(f"{file} announces {announced} pairs, but has {len(pairs)}. Fetch it again, or remove line 1.")
     return pairs
 
 
-def _is_header(text: str) -> bool:
-    is_words = any(len(cells) in (3, 4) and not any(map(_NUMBER.fullmatch, cells)) for cells in _splits(text))
-    return is_words and "." not in text and not _path_pair("", text)
+def _path_pairs(grid: Grid) -> list[ListedPair]:
+    if not grid.rows:
+        raise DataError(f"{grid.file} lists no pairs. Write 'path1 path2 same' on each line.")
+    width = max(3, *(len(cells) for _, cells in grid.rows))
+    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in grid.rows]
+    columns = list(zip(*(cells for _, cells in rows[:1000]), strict=True))
+    images = [n for n, column in enumerate(columns) if any(map(delimited.has_image, column))]
+    if len(images) > 2:
+        raise DataError(f"{grid.file}, line {rows[0][0]}: {len(images)} columns name images. Write {_LAYOUT}.")
+    first, second = images if len(images) == 2 else (0, 1)
+    same = _same_column(grid, {n: column for n, column in enumerate(columns) if n not in (first, second)})
+    pairs = []
+    for line, cells in rows:
+        place, paths = f"{grid.file}, line {line}", (cells[first], cells[second])
+        if not all(paths) or cells[same].casefold() not in _SAME:
+            raise DataError(
+                f"{place}: '{' '.join(cells).strip()[:200]}' is not {_LAYOUT}. "
+                "Put quotation marks around a value that holds the separator."
+            )
+        pairs.append(ListedPair(place, paths, _SAME[cells[same].casefold()]))
+    return pairs
 
 
-def _path_pair(place: str, text: str) -> ListedPair | None:
-    cells = next((cells for cells in _splits(text) if len(cells) == 3), None)
-    if cells is None or cells[2].lower() not in _SAME:
-        return None
-    return ListedPair(place, tuple(cells[:2]), _SAME[cells[2].lower()])
+def _same_column(grid: Grid, columns: dict[int, Sequence[str]]) -> int:
+    named = [
+        n for n, heading in enumerate(grid.headings) if n in columns and _SAME_NAME.fullmatch(column_name(heading))
+    ]
+    binary = [n for n, column in columns.items() if 2 * sum(cell.casefold() in _SAME for cell in column) > len(column)]
+    running = [str(row) for row in range(len(next(iter(columns.values()))))]
+    candidates = [n for n in binary if n in named] or named or binary or list(columns)[:1]
+    if len(candidates) > 1 and list(columns.get(0, ())) == running:
+        candidates = [n for n in candidates if n]
+    if len(candidates) > 1:
+        raise DataError(
+            f"{grid.file}, line {grid.header_line or grid.rows[0][0]}: columns {first_few(n + 1 for n in candidates)} "
+            "could each say whether a pair is the same. Call the right one, and only that one, 'same' in a header."
+        )
+    return candidates[0]
+
+
+def _lfw_pairs(file: Path, entries: Sequence[delimited.Line]) -> list[ListedPair]:
+    pairs = []
+    for line, text in entries:
+        place = f"{file}, line {line}"
+        if pair := _lfw_pair(place, text):
+            pairs.append(pair)
+        elif pairs or any(len(cells) > 1 and _NUMBER.fullmatch(cells[1]) for cells in _splits(text)):
+            raise DataError(
+                f"{place}: '{text.strip()[:200]}' is not 'name number number' or 'name number name number', as in "
+                "LFW's lists."
+            )
+        else:
+            logger.info("%s: skipped as a header: %s", place, text)
+    return pairs
 
 
 def _lfw_pair(place: str, text: str) -> ListedPair | None:
@@ -72,12 +115,6 @@ def _lfw_pair(place: str, text: str) -> ListedPair | None:
     return None
 
 
-def _splits(text: str) -> Iterator[list[str]]:
-    """The line's cells under each separator in turn, without empty ones at the end."""
-    for separator in "\t;,| ":
-        spaced = text.replace("\t", " ") if separator == " " else text
-        row = next(csv.reader([spaced[:100_000]], delimiter=separator, skipinitialspace=True))
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        yield cells
+def _splits(text: str) -> list[list[str]]:
+    """LFW's lines name no image that would show the separator, so each is tried."""
+    return [list(filter(None, delimited.split(text, separator))) for separator in "\t;,| "]

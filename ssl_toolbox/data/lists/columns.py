@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ssl_toolbox.core.errors import DataError, first_few, suggest
+from ssl_toolbox.data.lists.grids import LABEL_NAME, column_name
 from ssl_toolbox.data.lists.label_sets import checked_names
 from ssl_toolbox.data.lists.rows import join_labels
-from ssl_toolbox.data.lists.tables import LABEL_NAME, Row, Table, column_name
+from ssl_toolbox.data.lists.tables import Row, Table
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def label_cells(table: Table, wanted: str | None, multi_label: bool) -> list[str
             remedy = suggest(wanted, others) if table.header_line else "Add a header."
             raise DataError(f"{table.place(table.header_line or 1)}: no column is called '{wanted}'. {remedy}")
         return [row.cells[column_name(wanted)] for row in table.rows]
-    if len(table.columns) > 2 and table.columns[0] in others and counts_rows(table, table.columns[0]):
+    if len(table.columns) > 2 and table.columns[0] in others and _counts_rows(table, table.columns[0]):
         del others[0]
     filled = [name for name in others if any(row.cells[name] for row in table.rows)]
     named = ["label"] if "label" in others else [name for name in others if LABEL_NAME.fullmatch(name)]
@@ -61,7 +62,7 @@ def _check_only_one(table: Table, candidates: Sequence[str]) -> None:
         logger.warning("%s has no column called 'label', so '%s' is taken as the labels.", table.file, candidates[0])
 
 
-def counts_rows(table: Table, column: str) -> bool:
+def _counts_rows(table: Table, column: str) -> bool:
     """Whether this is the running number that pandas and R put in front."""
     values = [row.cells[column] for row in table.rows]
     running = any(values == [str(n) for n in range(start, start + len(values))] for start in (0, 1))
@@ -99,13 +100,17 @@ def _joined(table: Table, rows: Sequence[Row], ticked: Sequence[list[str]], sing
         logger.warning("%s: an empty cell beside filled ones is read as 0.", table.place(first_few(gaps)))
     if single:
         if zeros := [row.line for row, own in answered if not own]:
-            logger.warning(
-                "%s: a row of zeros is read as unlabelled. If it means that no label applies, use --multi-label "
-                "(multi_label=True).",
-                table.place(first_few(zeros)),
-            )
+            warn_of_empty_sets(table, zeros)
         return ["".join(own) for own in ticked]
     return [
         join_labels(checked_names(own, table.place(row.line))) if any(row.cells.values()) else ""
         for row, own in zip(rows, ticked, strict=True)
     ]
+
+
+def warn_of_empty_sets(table: Table, lines: Sequence[int]) -> None:
+    logger.warning(
+        "%s: a row that marks no class is read as unlabelled. If it means that no label applies, use --multi-label "
+        "(multi_label=True).",
+        table.place(first_few(lines)),
+    )

@@ -10,14 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.lists.columns import annotator_column, label_cells
-from ssl_toolbox.data.lists.label_sets import split_cells, warn_if_joined
-from ssl_toolbox.data.lists.paths import PathFinder
+from ssl_toolbox.data.lists.columns import annotator_column, label_cells, warn_of_empty_sets
+from ssl_toolbox.data.lists.label_sets import as_list, split_cells, warn_if_joined
+from ssl_toolbox.data.lists.paths import PathFinder, is_served
 from ssl_toolbox.data.lists.rows import Record, Vote, is_class_number, is_clutter, join_labels, label_key
 from ssl_toolbox.data.lists.tables import Row, Table, read_table
 from ssl_toolbox.data.lists.votes import merge_rows
 
 logger = logging.getLogger(__name__)
+
+_MISSING_VALUES = ("NA", "<NA>", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
 
 
 def read_list(
@@ -29,6 +31,7 @@ def read_list(
     keep_repeats: bool = False,
     multi_label: bool = False,
     known: Collection[str] = (),
+    encoding: str | None = None,
 ) -> list[Record]:
     """A record for each image that the list names, in order and once.
 
@@ -41,12 +44,17 @@ def read_list(
         multi_label: an image has a set of labels.
         known: the training classes, which settle where a held-out list's joined labels part.
     """
-    table = read_table(file, root)
+    table = read_table(file, root, encoding)
     rows = [row for row in table.rows if not any(map(is_clutter, re.split(r"[/\\]", row.cells["path"])))]
     if not rows:
         raise DataError(f"{table.file} lists no images. Write a path and a label on each line.")
     table = replace(table, rows=rows)
     cells, voters = label_cells(table, label_column, multi_label), annotator_column(table, label_column)
+    for cell, place in _places(table, cells).items() if table.has_lists else ():
+        if cell.startswith(("{", '["{')):
+            raise DataError(
+                f"{place}: '{cell[:60]}' is not a label of a whole image. Name their column in label_column."
+            )
     if multi_label:
         labels = _label_sets(table, cells, exact_labels, [*known, *_whole_names(table, cells, voters)])
     else:
@@ -67,6 +75,10 @@ def _places(table: Table, cells: Sequence[str]) -> dict[str, str]:
 
 
 def _single_labels(table: Table, cells: Sequence[str], exact: bool) -> list[str | None]:
+    if table.has_lists:
+        if empty := [row.line for row, cell in zip(table.rows, cells, strict=True) if cell == "[]"]:
+            warn_of_empty_sets(table, empty)
+        cells = [cell if (names := as_list(cell)) is None else ";".join(sorted(names)) for cell in cells]
     if not exact:
         warn_if_joined(_places(table, cells))
     rows = [Row(row.line, {"label": cell}) for row, cell in zip(table.rows, cells, strict=True)]
@@ -84,7 +96,7 @@ def _whole_names(table: Table, cells: Sequence[str], voters: str | None) -> set[
 
 
 def _label_sets(table: Table, cells: Sequence[str], exact: bool, known: Collection[str]) -> list[str | None]:
-    names = split_cells(_places(table, cells), known) | {"": []}
+    names: dict[str, list[str]] = split_cells(_places(table, cells), known) | {"": []}
     each = [Row(row.line, {"label": name}) for row, cell in zip(table.rows, cells, strict=True) for name in names[cell]]
     spelt = iter(read_labels(table.file, each, "label", exact))
     labels = []
@@ -108,6 +120,12 @@ def read_labels(file: Path, rows: Sequence[Row], column: str, exact: bool = Fals
             )
             del meaning["-1"]
         _warn_of_equal_numbers(file, counts, line_of)
+        for label in filter(counts.__contains__, _MISSING_VALUES):
+            logger.warning(
+                "%s, line %d: '%s' is read as a class. If it means no label, leave the cell empty, as R's "
+                'write.csv(na = "") does.',
+                *(file, line_of[label], label),
+            )
     return [meaning.get(label) for label in written]
 
 
@@ -142,7 +160,7 @@ def _warn_of_equal_numbers(file: Path, counts: Counter[str], line_of: dict[str, 
 def find_paths(file: Path, rows: Sequence[Row], root: str | Path | None) -> list[Path]:
     """The one existing file that each row names."""
     finder = PathFinder(file, root)
-    paths, missing = [], []
+    paths, missing, addresses = [], [], dict[Path, Row]()
     for row in rows:
         written = row.cells["path"]
         if not written:
@@ -153,15 +171,31 @@ def find_paths(file: Path, rows: Sequence[Row], root: str | Path | None) -> list
                 f"{file}, line {row.line}: '{written}' could be {found[0].absolute()} or {found[1].absolute()}. "
                 "Set root to the folder that paths start from, or write the path in full."
             )
+        if found and is_served(written) and (other := addresses.setdefault(found[0], row)).cells["path"] != written:
+            raise DataError(
+                f"{file}, line {row.line}: '{written}' and '{other.cells['path']}' would both be {found[0]}. "
+                "Set root (--root) to the folder where the tool keeps the images."
+            )
         paths += found
         if not found:
             missing.append(row)
     if missing:
         written = missing[0].cells["path"]
-        places = "" if os.path.isabs(written) else f" in {' or '.join(map(os.path.abspath, finder.bases))}"
+        places = (
+            ""
+            if os.path.isabs(written) and not is_served(written)
+            else f" in {' or '.join(map(os.path.abspath, finder.bases))}"
+        )
         also = f" Also missing: line {first_few(row.line for row in missing[1:])}." if missing[1:] else ""
         raise DataError(
             f"{file}, line {missing[0].line}: there is no file '{written}'{places}.{also} "
-            "Correct or remove the line, or set root to the folder that paths start from."
+            f"Correct or remove the line, or set root (--root) to {_likely_root(file, written, bool(paths))}."
         )
     return paths
+
+
+def _likely_root(file: Path, written: str, found_others: bool) -> str:
+    """Kaggle keeps the images in a folder beside the list."""
+    beside = [] if found_others else sorted(file.parent.glob("*/"))[:100]
+    holders = [folder for folder in beside if PathFinder(file, folder).find(written)]
+    return f"the folder that paths start from{f', perhaps {first_few(holders)}' if holders else ''}"

@@ -21,7 +21,7 @@ def split_cells(places: Mapping[str, str], known: Collection[str] = ()) -> dict[
         known: names that are known to be whole, such as the training classes.
     """
     whole = set(map(label_key, known))
-    names = {cell: listed for cell in places if (listed := _as_list(cell)) is not None}
+    names = {cell: listed for cell in places if (listed := as_list(cell)) is not None}
     plain = {cell: place for cell, place in places.items() if cell not in names and label_key(cell) not in whole}
     separator = _separator(plain, whole, spaces=not names)
     for cell, place in places.items():
@@ -46,7 +46,7 @@ def warn_if_joined(places: Mapping[str, str]) -> None:
     for cell, place in places.items():
         parts = [label_key(part) for part in re.split(r"[,\s]+", cell)]
         recombined = len(parts) > 1 and all(part in whole for part in parts)
-        if recombined or re.search(r"\S\s*[;|]\s*\S", cell) or len(_as_list(cell) or ()) > 1:
+        if recombined or re.search(r"\S\s*[;|]\s*\S", cell) or len(as_list(cell) or ()) > 1:
             return _warn(cell, place)
     # Words that hardly ever stand alone, but in many more combinations than there are words.
     words = {cell: re.split(r"[,\s]+", cell) for cell in places}
@@ -61,7 +61,7 @@ def _warn(cell: str, place: str) -> None:
     )
 
 
-def _as_list(cell: str) -> list[str] | None:
+def as_list(cell: str) -> list[str] | None:
     """A list as JSON or Python writes it."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None

@@ -11,17 +11,36 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
+
+from ssl_toolbox.data.images import IMAGE_SUFFIXES
+
+# Label Studio's two prefixes, perhaps behind a host, and then any other address.
+_SERVED = re.compile(
+    r"(?:\w+://.*?)?/data/(?:local-files/?\?d=(?P<local>.+)|(?P<upload>upload/.+))|[\w-]{2,}://(?P<remote>[^?]+).*"
+)
+
+
+def is_served(written: str) -> bool:
+    """Whether this is an image's address in a labelling tool or on a server. Nothing is ever fetched."""
+    return _SERVED.fullmatch(written) is not None
 
 
 class PathFinder:
-    """Looks for paths in `root` or, without one, beside the list and in the working directory."""
+    """Looks for paths in `root` or, without one, beside the list and in the working directory.
 
-    def __init__(self, list_file: Path, root: str | Path | None = None) -> None:
+    Args:
+        ids: a path may lack its extension.
+    """
+
+    def __init__(self, list_file: Path, root: str | Path | None = None, ids: bool = True) -> None:
+        self.ids = ids
         if root is not None:
             self.bases = [str(Path(root).expanduser())]
         else:
             self.bases = ["."] if os.path.samefile(list_file.parent, ".") else [str(list_file.parent), "."]
         self._listings: dict[str, dict[str, list[str]]] = {}
+        self._stems: dict[str, dict[str, list[str]]] = {}
 
     def find(self, written: str) -> list[Path]:
         """The different files that `written` may mean. If none is spelt so, it is read as Windows or macOS would."""
@@ -33,7 +52,27 @@ class PathFinder:
             portable = os.path.expanduser(written.replace("\\", "/"))
             bases = [os.sep] if os.path.isabs(portable) else self.bases
             found = [path for base in bases for path in self._spelt_alike(base, portable) if os.path.isfile(path)]
+        if not found and (served := _SERVED.fullmatch(written)):
+            return next(filter(None, map(self.find, _local_forms(served))), [])
+        if not found and self.ids:
+            folder, name = os.path.split(portable)
+            found = [
+                path
+                for base in bases
+                for each in self._spelt_alike(base, folder)
+                for path in self._with_stem(each, name)
+            ]
         return [Path(path) for n, path in enumerate(found) if not any(os.path.samefile(path, p) for p in found[:n])]
+
+    def _with_stem(self, folder: str, stem: str) -> list[str]:
+        if folder not in self._stems:
+            images = self._stems[folder] = defaultdict(list)
+            for name in _names_in(folder):
+                if name.lower().endswith(IMAGE_SUFFIXES):
+                    images[_folded(os.path.splitext(name)[0])].append(name)
+        alike = self._stems[folder].get(_folded(stem), [])
+        exact = [name for name in alike if os.path.splitext(name)[0] == stem]
+        return [path for name in exact or alike if os.path.isfile(path := os.path.join(folder, name))]
 
     def _spelt_alike(self, base: str, path: str) -> list[str]:
         """The paths under `base` that differ from `path` at most in case and in how accents are encoded."""
@@ -47,10 +86,24 @@ class PathFinder:
             return [name]
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            if os.path.isdir(folder) and os.access(folder, os.R_OK):
-                for entry in sorted(os.listdir(folder)):
-                    listing.setdefault(_folded(entry), []).append(entry)
+            for entry in _names_in(folder):
+                listing.setdefault(_folded(entry), []).append(entry)
         return self._listings[folder].get(_folded(name), [])
+
+
+def _names_in(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+
+
+def _local_forms(served: re.Match[str]) -> list[str]:
+    """Where an address may lie on disk, likeliest first: ever shorter ends of it, then an upload's original name."""
+    parts = [part for part in re.split(r"[/\\]", unquote(served[served.lastgroup or 0])) if part]
+    forms = ["/".join(parts[start:]) for start in range(len(parts))]
+    if served["local"] and len(parts) > 1:
+        forms.insert(1, f"/{forms[0]}")
+    if served["upload"]:
+        forms.append(re.sub(r"^[0-9a-f]{8}-", "", parts[-1]))
+    return [form for form in forms if not is_served(form)]
 
 
 class MovedImages:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,55 +14,16 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.images import ImageFiles, find_unreadable, report_skipped, stack_images
 from ssl_toolbox.data.lists.corrections import Files, apply_corrections
-from ssl_toolbox.data.lists.folders import find_splits, scan_classes, scan_unlabeled
-from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, multi_hot, names_in
 from ssl_toolbox.data.lists.votes import annotator_names, vote_extras
 from ssl_toolbox.data.samples import Items, Samples, Source
+from ssl_toolbox.data.sources.origins import Split
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
 
 logger = logging.getLogger(__name__)
 
 Encode = Callable[..., Sequence[Any]]
 """`class_indices` or `multi_hot`."""
-
-
-@dataclass(frozen=True)
-class Split:
-    """Records, and the folder or list that they came from."""
-
-    origin: str | Path
-    records: Sequence[Record]
-
-
-def read_splits(
-    train: str | Path,
-    others: Mapping[str, str | Path | None],
-    nested: bool = False,
-    unsorted: bool = False,
-    **list_options: Any,
-) -> dict[str, Split]:
-    """The records of each split, from a folder or a list alike. A training folder may hold the other splits."""
-    found = find_splits(train) if Path(train).expanduser().is_dir() else {"train": Path(train)}
-    given = {name: Path(origin) for name, origin in others.items() if origin}
-    for name, origin in given.items():
-        if name in found and found[name].resolve() != origin.expanduser().resolve():
-            raise ConfigError(f"names {origin}, but there is {found[name]} too. Remove the key or the folder.", name)
-    origins = found | given
-
-    def records(name: str, origin: Path, known: Collection[str] = ()) -> list[Record]:
-        if not origin.expanduser().exists():
-            raise DataError(f"there is no folder or list {origin}. Check the path.")
-        if not origin.expanduser().is_dir():
-            return read_list(origin, known=known, **list_options)
-        if name == "unlabeled":
-            return scan_unlabeled(origin)
-        return scan_classes(origin, nested, origins.values(), unsorted and name == "train")
-
-    first = Split(origins["train"], records("train", origins["train"]))
-    known = names_in(first.records, multi_label=True) if list_options.get("multi_label") else ()
-    rest = {name: Split(origin, records(name, origin, known)) for name, origin in origins.items() if name != "train"}
-    return {"train": first} | rest
 
 
 @dataclass(frozen=True)

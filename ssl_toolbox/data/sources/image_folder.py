@@ -9,7 +9,8 @@ from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.lists.corrections import Files
 from ssl_toolbox.data.lists.folders import class_folders
 from ssl_toolbox.data.samples import Source
-from ssl_toolbox.data.sources.collection import Decoding, collection_source, read_splits
+from ssl_toolbox.data.sources.collection import Decoding, collection_source
+from ssl_toolbox.data.sources.origins import read_splits
 
 
 @DATASETS.register_module(name="ImageFolder")
@@ -29,6 +30,9 @@ def image_folder(
     corrections: Files = (),
     classes: Sequence[str] | None = None,
     unsorted: bool = False,
+    label_column: str | None = None,
+    multi_label: bool = False,
+    encoding: str | None = None,
 ) -> Source:
     """Your own images in a folder per class, with optional unlabeled, val and test folders.
 
@@ -44,8 +48,18 @@ def image_folder(
         corrections: review files whose `label` column overrides the labels.
         classes: further classes, which need no image yet.
         unsorted: the images in `root` itself are unlabelled ones, and an empty folder names a class.
+
+    `label_column`, `multi_label` and `encoding` are those of `ImageList`, for a list that lies among the images.
     """
-    splits = read_splits(root, dict(unlabeled=unlabeled, val=val, test=test), nested, unsorted)
+    splits = read_splits(
+        root,
+        dict(unlabeled=unlabeled, val=val, test=test),
+        nested,
+        unsorted,
+        label_column=label_column,
+        multi_label=multi_label,
+        encoding=encoding,
+    )
     if unsorted and not nested:
         classes = [*(classes or ()), *(unicodedata.normalize("NFC", folder.name) for folder in class_folders(root))]
     decoding = Decoding(image_size, grayscale, preload, check_images)
@@ -58,4 +72,5 @@ def image_folder(
         merge_unlabeled=merge_unlabeled,
         corrections=corrections,
         more_classes=classes,
+        multi_label=multi_label,
     )

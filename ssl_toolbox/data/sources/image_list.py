@@ -7,7 +7,8 @@ from ssl_toolbox.core.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.lists.corrections import Files
 from ssl_toolbox.data.samples import Source
-from ssl_toolbox.data.sources.collection import Decoding, collection_source, read_splits
+from ssl_toolbox.data.sources.collection import Decoding, collection_source
+from ssl_toolbox.data.sources.origins import read_splits
 
 
 @DATASETS.register_module(name="ImageList")
@@ -30,8 +31,9 @@ def image_list(
     corrections: Files = (),
     classes: Sequence[str] | None = None,
     multi_label: bool = False,
+    encoding: str | None = None,
 ) -> Source:
-    """Your own images in `path label` lists or CSV files. An empty label means unlabelled.
+    """Your own images in `path label` lists, CSV files or a tool's export. An empty label means unlabelled.
 
     Args:
         unlabeled: a list or a folder. Labels in the list are never trained on; they score pseudo-labels.
@@ -41,12 +43,19 @@ def image_list(
             training labels that are all numbers are class indices.
         class_numbers: False makes such numbers names, while case and spaces still do not count.
         multi_label: an image has a set of labels, as joined names, one-hot columns or a row for each.
+        encoding: that of the lists, if it is neither Unicode nor Windows-1252.
 
     The other keys are those of `ImageFolder`.
     """
     others = dict(unlabeled=unlabeled, val=val, test=test)
     splits = read_splits(
-        train, others, root=root, label_column=label_column, exact_labels=exact_labels, multi_label=multi_label
+        train,
+        others,
+        root=root,
+        label_column=label_column,
+        exact_labels=exact_labels,
+        encoding=encoding,
+        multi_label=multi_label,
     )
     decoding = Decoding(image_size, grayscale, preload, check_images)
     return collection_source(

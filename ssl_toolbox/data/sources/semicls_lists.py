@@ -17,7 +17,8 @@ from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.lists.paths import PathFinder
 from ssl_toolbox.data.lists.rows import Record, class_indices, is_class_number
 from ssl_toolbox.data.samples import Source
-from ssl_toolbox.data.sources.collection import Decoding, Split, collection_source, read_splits
+from ssl_toolbox.data.sources.collection import Decoding, collection_source
+from ssl_toolbox.data.sources.origins import Split, read_splits
 
 logger = logging.getLogger(__name__)
 

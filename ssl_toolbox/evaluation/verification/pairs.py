@@ -71,7 +71,7 @@ class PairList:
         self._rows: list[tuple[ListedPair, list[str]]] = []
         for file in paths:
             finder, found = PathFinder(file, root), dict[str, str]()
-            for row in read_pairs(file):
+            for row in read_pairs(file, root):
                 for path in row.paths:
                     if path not in found:
                         found[path] = _find(path, row, finder)

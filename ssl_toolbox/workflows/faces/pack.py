@@ -20,7 +20,7 @@ from ssl_toolbox.data.lists.rows import Record, class_indices, identity_names
 from ssl_toolbox.data.lists.spreadsheets import write_csv
 from ssl_toolbox.data.recordio.folder import CLASSES_SUFFIX, PROPERTY, TRAIN
 from ssl_toolbox.data.recordio.writer import identity_records, write_records
-from ssl_toolbox.data.sources.collection import read_splits
+from ssl_toolbox.data.sources.origins import read_splits
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.workflows.outputs import made_folder
 

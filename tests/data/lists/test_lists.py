@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.data.lists.tables import read_table
 
@@ -62,6 +62,7 @@ FORMS = {
     **{f"no header, {each!r}": BODY.replace(",", each) for each in ",;\t "},
     **{each: CSV.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
     **{f"line end {each!r}": CSV.replace("\n", each) for each in ("\r\n", "\r", "\r\r\n")},
+    "end of a DOS file": (CSV + "\x1a").encode("cp1252"),
     "no last line end": CSV.rstrip(),
     "title": "Pets; spring 2024\n\n" + CSV,
     "title padded by a spreadsheet": "Image labels,\n,\n" + CSV,
@@ -124,6 +125,7 @@ def test_labels_stay_text(folder, caplog):
     labels = ["NA", "007", "7", "1.0", "None"]
     assert [label for _, label in read(folder, labelled(*labels))] == labels
     assert "line 3: '7' and '007' are two classes" in caplog.text
+    assert "line 1: 'NA' is read as a class" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -157,9 +159,10 @@ def test_any_change_to_a_label_is_reported_and_can_be_turned_off(folder, caplog,
         ("img/a.jpg,img/d.jpg,1\n", "line 1: columns 1 and 2 both name images"),
         (CSV.replace("NA", '"NA'), "line 3: a quotation mark is never closed"),
         (labelled("a", "a", "A"), "line 3: 'A' and 'a' may be one class or two letters"),
-        (CSV.encode() + "img/d.jpg,thé\n".encode("cp1252"), "line 7: this is not utf-8"),
         (CSV.replace("NA", "N\0A"), "line 3: a zero byte"),
-        (b"PK\x03\x04...", "is a workbook"),
+        (b"PK\x03\x04...", "is in an unknown format"),
+        ('<?xml version="1.0"?>\n<image name="img/a.jpg" />\n', "is in an unknown format"),
+        ("id,breed\na,pug\n", r"line 2: there is no file 'a'.*--root.*perhaps .*set/img"),
         ("one 1\ntwo 2\n", "line 1: neither 'one 1' nor a later line names an image"),
         ("path,label\n", "lists no images"),
         ("", "lists no images"),
@@ -168,6 +171,17 @@ def test_any_change_to_a_label_is_reported_and_can_be_turned_off(folder, caplog,
 def test_what_cannot_be_settled_names_the_line(folder, content, message):
     with pytest.raises(DataError, match=r"list\.csv,? " + message):
         read(folder, content)
+
+
+def test_another_encoding_shows_itself_and_can_be_named(folder, caplog):
+    content = "path,label\nimg/a.jpg,роза\n".encode("cp1251")
+    assert read(folder, content, encoding="cp1251") == [("img/a.jpg", "роза")]
+    assert not caplog.text
+    assert f"it holds '{read(folder, content)[0][1]}'. If that is garbled, set encoding" in caplog.text
+    with pytest.raises(DataError, match="line 2: this is not utf-8"):
+        read(folder, content, encoding="utf-8")
+    with pytest.raises(ConfigError, match="'russian' is not a text encoding"):
+        read(folder, content, encoding="russian")
 
 
 def test_the_label_column_can_be_named(folder):
