@@ -85,7 +85,7 @@ def toggle(rate: Probability, labels: Tensor, generator: torch.Generator) -> Ten
     return labels.index_put((rows, columns), 1 - labels[rows, columns])
 
 
-toggle.multi_label = True  # type: ignore[attr-defined]
+toggle.multi_label = True
 
 
 @NOISES.register_module("file")
