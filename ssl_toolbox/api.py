@@ -76,6 +76,7 @@ from ssl_toolbox.workflows.feature_dump import dump
 from ssl_toolbox.workflows.fitting.data_export import export_data
 from ssl_toolbox.workflows.fitting.fit import FitResult, fit
 from ssl_toolbox.workflows.lr_finder import RateSweep, find_lr
+from ssl_toolbox.workflows.review.server import review
 from ssl_toolbox.workflows.teacher_cache import cache_teacher
 from ssl_toolbox.workflows.training import Result, train
 
@@ -182,6 +183,7 @@ __all__ = [
     "pack",
     "predict",
     "read_bank",
+    "review",
     "save_config",
     "train",
     "unenroll",

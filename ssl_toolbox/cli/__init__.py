@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ssl_toolbox.cli import comparing, deploying, distillation, faces, fitting, inspecting, listing, training
+from ssl_toolbox.cli import comparing, deploying, distillation, faces, fitting, inspecting, listing, review, training
 from ssl_toolbox.core import launcher
 from ssl_toolbox.core.errors import Interrupted, ToolboxError
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="ssl-toolbox", description="Train image models when labels are few, wrong, or both."
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (fitting, deploying, training, comparing, inspecting, distillation, faces, listing):
+    for module in (fitting, review, deploying, training, comparing, inspecting, distillation, faces, listing):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
     try:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.labeling.geometry import Geometry
+from ssl_toolbox.labeling.geometry import Geometry, Mix
 from ssl_toolbox.labeling.selection import choose_to_label
 from ssl_toolbox.labeling.tuning import SMOOTH_PRIORS
 
@@ -12,9 +12,11 @@ _PRESUMED_FOR_NAMES, _PRESUMED_FOR_LABELS = 3.0, 1.0  # imagined answers that ea
 _ROUNDS = 30
 
 
-def diverse_batch(geometry: Geometry, labels: Tensor, count: int, skip: Tensor | None = None) -> Tensor:
+def diverse_batch(
+    geometry: Geometry, labels: Tensor, count: int, skip: Tensor | None = None, mix: Mix | None = None
+) -> Tensor:
     """Unlabelled rows that are typical of different regions, the largest regions first."""
-    mix = list(geometry.lenses)[:2][-1]  # mostly the deepest features, since no label says otherwise
+    mix = mix or list(geometry.lenses)[:2][-1]  # mostly the deepest features, until labels say otherwise
     scale = SMOOTH_PRIORS[0].variances(geometry.lenses[mix].smoothness).sqrt()
     doubt = (labels == NO_LABEL).float()
     if skip is not None:

@@ -1,0 +1,106 @@
+"""The `review` workflow: serve a session on loopback until it is stopped."""
+
+import errno
+import logging
+import os
+import socket
+import sys
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from waitress import create_server, wasyncore
+
+from ssl_toolbox.core.errors import UserError
+from ssl_toolbox.engine.reporting.transcript import transcript
+from ssl_toolbox.workflows.review.guard import Guard
+from ssl_toolbox.workflows.review.session import Session, open_session
+
+logger = logging.getLogger(__name__)
+
+USUAL_PORT = 8642
+_HOST = "127.0.0.1"
+_LARGEST_REQUEST = 2**20
+
+
+def review(folder: str | Path, *, port: int | None = None, browser: bool = True) -> None:
+    """Serves a page on which to check and give the labels of a `fit` folder. It returns after Ctrl-C.
+
+    Args:
+        port: by default 8642, or any free one if that is taken.
+        browser: open the page, where there is a screen.
+    """
+    with transcript(), listening(port) as listener, open_session(Path(folder).expanduser()) as session:
+        server = Server(session, listener)
+        number = listener.getsockname()[1]
+        # Printed, as whatever is logged ends up in the folder's log file.
+        print(f"Review at {server.address}", flush=True)
+        logger.info("From another machine, first: ssh -L %d:%s:%d %s", number, _HOST, number, socket.gethostname())
+        logger.info("Each answer is written to disk at once. Ctrl-C ends the review.")
+        with _opened(server.address) if browser and _has_screen() else nullcontext():
+            server.run()
+        if session.state()["unsaved"]:
+            logger.info("Your answers are kept, but the saved model lacks them. Save in the page, or run fit again.")
+
+
+class Server:
+    def __init__(self, session: Session, listener: socket.socket) -> None:
+        from ssl_toolbox.workflows.review.routes import application  # Flask is slow to import
+
+        guard = Guard(application(session))
+        self.address = f"http://{_HOST}:{listener.getsockname()[1]}/{guard.token}/"
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a grid's thumbnails always queue
+        self._sockets: dict[int, Any] = {}
+        self._server = create_server(
+            guard,
+            map=self._sockets,
+            sockets=[listener],
+            threads=8,
+            max_request_body_size=_LARGEST_REQUEST,
+            # Or it would spill to a temporary file, which a full disk refuses.
+            inbuf_overflow=_LARGEST_REQUEST,
+            outbuf_overflow=2**25,
+        )
+
+    def run(self) -> None:
+        """Until Ctrl-C, or `stop`."""
+        try:
+            self._server.run()
+        finally:
+            self._server.task_dispatcher.shutdown()
+            wasyncore.close_all(self._sockets)
+
+    def stop(self) -> None:
+        """From another thread."""
+        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
+
+
+def listening(port: int | None) -> socket.socket:
+    if port is not None and not 0 <= port <= 65535:
+        raise UserError(f"there is no port {port}. Choose one up to 65535.")
+    try:
+        return socket.create_server((_HOST, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return listening(0)
+        reason = os.strerror(error.errno or 0)
+        raise UserError(f"cannot listen on port {port or USUAL_PORT}: {reason}. Choose another --port.") from error
+
+
+def _has_screen() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+@contextmanager
+def _opened(address: str) -> Iterator[None]:
+    """By way of a private file, as every user can read a browser's command line."""
+    with tempfile.TemporaryDirectory(prefix="ssl-toolbox-review-") as private:
+        page = Path(private, "review.html")
+        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}"><title>Review</title>')
+        threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+        yield

@@ -1,0 +1,59 @@
+// Building elements. A string always becomes a text node, so no name is ever read as markup.
+
+export const $ = (id) => document.getElementById(id);
+export const number = (value) => value.toLocaleString("en");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const percent = (share) => `${Math.min(99, Math.round(100 * share))}%`;
+
+/** `spec` is a tag with classes, as in "p.note". Attributes and children that are false or null are left out. */
+export function el(spec, attributes = {}, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(key, value);
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+/** Without control codes and direction overrides, with which one name could pass for another. */
+export const plain = (text) => text.replace(/[\p{Cc}\p{Cs}\u202a-\u202e\u2066-\u2069]/gu, "\ufffd");
+export const name = (text) => el("bdi", {}, plain(text));
+export const key = (text) => text && el("kbd", { "aria-hidden": "true" }, text);
+
+/** A name that may be cut short. A number at its end stays, as it may be all that tells it from the next. */
+export function clipped(text) {
+  const [, head, tail] = plain(text).match(/^(.*?)( ?\d{0,6})$/s);
+  return el("bdi.clipped", { title: plain(text) }, el("span.clip", {}, head), tail);
+}
+
+const ICONS = {
+  check: "m5 12.5 4.5 4.5L19 7.5",
+  suspects: "M5 21V4m0 1h13l-3 4.5 3 4.5H5",
+  next: "M4 4h8l8.5 8.5-8 8L4 12zm4.5 4.5h.01",
+  duplicates: "M9 9h11v11H9zM15 5V4H4v11h1",
+  unknown: "M12 21a9 9 0 1 0 0-18 9 9 0 0 0 0 18zM9.5 9.5a2.5 2.5 0 1 1 3.5 2.3c-.7.4-1 .9-1 1.7m0 3h.01",
+  answers: "m3 7 2 2 3-4M3 17l2 2 3-4m4-8h9m-9 10h9",
+  dropped: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  search: "M11 18a7 7 0 1 0 0-14 7 7 0 0 0 0 14zm5-2 5 5",
+  skip: "m6 6 7 6-7 6M18 6v12",
+  enlarge: "M14 4h6v6m0-6-6 6M10 20H4v-6m0 6 6-6",
+  more: "m7 10 5 5 5-5",
+  plus: "M12 5v14M5 12h14",
+};
+
+export function icon(which) {
+  const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.setAttribute("aria-hidden", "true");
+  svg.classList.add("icon");
+  path.setAttribute("d", ICONS[which]);
+  svg.append(path);
+  return svg;
+}
