@@ -18,6 +18,8 @@ def add_commands(commands: Any) -> None:
     fit.add_argument("--unlabeled", metavar="DATA", help="a folder or list of images without labels")
     fit.add_argument("--finetune", type=_blocks, default=0, metavar="N|all", help="also train the last N blocks")
     fit.add_argument("--classes", nargs="+", default=[], metavar="NAME", help="classes that have no label yet")
+    fit.add_argument("--multi-label", action="store_true", help="an image may have several labels")
+    fit.add_argument("--root", metavar="DIR", help="the folder that a list's paths start from")
     add_overrides(fit, "overrides for the recipe")
     fit.set_defaults(run=_fit)
 
@@ -54,7 +56,9 @@ def add_commands(commands: Any) -> None:
 def _fit(options: argparse.Namespace) -> None:
     from ssl_toolbox.workflows.fitting.fit import fit
 
-    keywords = keywords_of(options, "test", "unlabeled", "finetune", "classes") | _shared(options)
+    keywords = keywords_of(options, "test", "unlabeled", "finetune", "classes", "multi_label", "root") | _shared(
+        options
+    )
     fit(options.data, options.out, ask=_ask if sys.stdin and sys.stdin.isatty() else None, **keywords)
 
 

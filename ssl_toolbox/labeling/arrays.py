@@ -13,6 +13,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.labeling.space import CHUNK_ROWS
+from ssl_toolbox.labeling.votes import Votes
 
 
 class InputError(DataError, ValueError):
@@ -103,6 +104,46 @@ def numbered(values: np.ndarray, more: Any = None) -> tuple[np.ndarray, Tensor]:
     if more is not None:
         classes = np.unique(as_labels(np.array([*classes, *more], dtype=object), "labels and classes")[0])
     return classes, _positions_among(classes, labels, present)
+
+
+def is_multi_hot(values: Any) -> bool:
+    shape = values.shape if hasattr(values, "shape") else np.array(values, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def as_multi_hot(values: Any, rows: Sized) -> Tensor:
+    """A column of 0 and 1 for each label, with `NO_LABEL` throughout the rows that are wholly missing."""
+    array = _table_for(values, rows, "labels")
+    marks, present = as_labels(array.ravel())
+    if marks.dtype.kind not in "biuf" or not np.isin(marks, (0, 1)).all():
+        raise InputError("labels with several columns should be 0 or 1. Give several annotators' labels as `votes`.")
+    filled = present.reshape(array.shape)
+    if len(partial := np.flatnonzero(filled.any(1) & ~filled.all(1))):
+        raise InputError(f"row {partial[0]} of the labels is partly missing. Fill it in, or leave all of it out.")
+    return _positions_among(np.array([0, 1]), marks, present).view(array.shape)
+
+
+def as_votes(votes: Any, voters: Any, rows: Sized, more: Any) -> tuple[np.ndarray, Votes]:
+    """The classes that the votes or `more` name, and the votes by those. Without `voters`, each column is one."""
+    array = _table_for(votes, rows, "votes")
+    classes, numbers = numbered(array.ravel(), more)
+    who = torch.arange(array.shape[1]).expand(array.shape) if voters is None else torch.tensor(as_array(voters))
+    if who.shape != array.shape or who.is_floating_point():
+        raise InputError(f"the voters should be whole numbers in the votes' shape, {array.shape}.")
+    # The votes that are there come first, so that many annotators with a few votes each take little room.
+    numbers = numbers.view(array.shape)
+    order = (
+        (numbers == NO_LABEL).byte().argsort(dim=1, stable=True)[:, : max(1, int((numbers != NO_LABEL).sum(1).max()))]
+    )
+    numbers = numbers.gather(1, order)
+    return classes, Votes(numbers, who.long().gather(1, order).masked_fill(numbers == NO_LABEL, -1).clamp_min(-1))
+
+
+def _table_for(values: Any, rows: Sized, what: str) -> np.ndarray:
+    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else as_array(values)
+    if array.ndim != 2 or len(array) != len(rows):
+        raise InputError(f"{len(rows)} rows need as many rows of {what}, not an array of shape {array.shape}.")
+    return array
 
 
 def group_numbers(values: np.ndarray) -> Tensor:

@@ -1,5 +1,6 @@
 """The classifier behind `fit`, as a scikit-learn estimator."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,20 +18,25 @@ from ssl_toolbox.labeling.arrays import (
     as_features,
     as_labels,
     as_marks,
+    as_multi_hot,
+    as_votes,
     check_finite,
     checksum,
     group_numbers,
+    is_multi_hot,
     numbered,
     one_for_each,
 )
 from ssl_toolbox.labeling.duplicates import join_groups
 from ssl_toolbox.labeling.estimate import Estimate
 from ssl_toolbox.labeling.geometry import Geometry, width_for
+from ssl_toolbox.labeling.label_sets import SetEstimate, SetSolution
 from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
 from ssl_toolbox.labeling.notices import notices_of
 from ssl_toolbox.labeling.numerics import plain_torch
 from ssl_toolbox.labeling.solution import Options, Solution
 from ssl_toolbox.labeling.space import CHUNK_ROWS
+from ssl_toolbox.labeling.votes import Annotator
 
 
 class SuspectLabel(NamedTuple):
@@ -81,16 +87,39 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     @plain_torch()
-    def fit(self, X: Any, y: Any, groups: Any = None, confirmed: Any = None, classes: Any = None) -> Self:
-        """Fits to an (N, D) array and N labels.
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        confirmed: Any = None,
+        classes: Any = None,
+        votes: Any = None,
+        voters: Any = None,
+    ) -> Self:
+        """Fits to an (N, D) array, and N labels or an (N, C) array of 0 and 1 for several labels a sample.
 
         Args:
             groups: samples that share one are held out together. None or a negative number is no group.
             confirmed: marks the labels that are known to be right.
             classes: classes to keep a column for, even if no label names them.
+            votes: (N, A) labels with gaps, a column for each annotator. Their majority serves where `y` has no label.
+            voters: the annotator's number for each of the `votes`, if not its column; -1 if it is not known.
         """
-        features = as_features(X)
-        classes, labels = numbered(one_for_each(y, features, "labels"), classes)
+        features, counted = as_features(X), None
+        several = y is not None and is_multi_hot(y)
+        if several and votes is not None:
+            raise InputError("votes cannot be combined with several labels a sample. Merge the votes first.")
+        if several:
+            labels = as_multi_hot(y, features)
+            classes = np.arange(labels.shape[1])
+        elif votes is None:
+            classes, labels = numbered(one_for_each(y, features, "labels"), classes)
+        else:
+            given = one_for_each([None] * len(features) if y is None else y, features, "labels")
+            classes, counted = as_votes(votes, voters, features, numbered(given, classes)[0])
+            labels = numbered(given, classes)[1]
+            labels = labels.where(labels != NO_LABEL, counted.majority())
         if len(classes) < 2 or (labels == NO_LABEL).all():
             raise InputError("the labels name one class or none, but it takes two. -1 and None mean no label.")
         if groups is not None:
@@ -102,16 +131,20 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         geometry = self.geometry_of(features, len(classes))
         units = join_groups(geometry.duplicate_of, groups)
         options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_depths)
-        self.solution_ = Solution(geometry, labels, len(classes), units, confirmed, options)
+        self.solution_: Solution | SetSolution
+        if several:
+            self.solution_, self.notices_ = SetSolution(geometry, labels, units, confirmed, options), []
+        else:
+            self.solution_ = Solution(geometry, labels, len(classes), units, confirmed, options, counted)
+            self.notices_ = notices_of(self.solution_.verdicts, classes.tolist())
         self.classes_, self.n_features_in_ = classes, features.shape[1]
-        self.depth_weights_ = np.array(self.solution_.mix)
-        self.noise_rate_ = float(self.solution_.verdicts.wrong.mean())
-        self.notices_ = notices_of(self.solution_.verdicts, classes.tolist())
+        self.depth_weights_ = np.array(self.solution_.depth_weights)
+        self.noise_rate_ = float(self.solution_.wrong.mean())
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(1)]
+        return (probabilities > 0.5).astype(int) if self._is_multi_label() else self.classes_[probabilities.argmax(1)]
 
     @plain_torch()
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -121,26 +154,49 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
             expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
             raise InputError(f"X has {features.shape[1]} features, but {expected}.")
         check_finite(features)
-        return torch.cat([model.logits(rows).double().softmax(1) for rows in features.split(CHUNK_ROWS)]).numpy()
+        logits = torch.cat([model.logits(rows) for rows in features.split(CHUNK_ROWS)]).double()
+        return (logits.sigmoid() if self._is_multi_label() else logits.softmax(1)).numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
+        """The accuracy on the rows that have a label. With several labels a row, all must be right."""
         predictions = self.predict(X)
-        labels, present = as_labels(one_for_each(y, predictions, "labels"))
+        if self._is_multi_label():
+            sets = as_multi_hot(y, predictions).numpy()
+            present = sets[:, 0] != NO_LABEL
+            hits = (predictions == sets).all(1)[present]
+        else:
+            labels, present = as_labels(one_for_each(y, predictions, "labels"))
+            hits = predictions[present] == labels
         if not present.any():
             raise InputError("no row has a label, so there is nothing to score.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[present]
-        return float(np.average(predictions[present] == labels, weights=weights))
+        return float(np.average(hits, weights=weights))
 
     @plain_torch()
     def label_issues(self) -> list[SuspectLabel]:
-        """The labels that look wrong, worst first."""
+        """The labels that look wrong, worst first. With several a sample, each side is a tuple of column numbers."""
         solution, names = self._solution(), self.classes_.tolist()
-        verdicts = solution.verdicts
-        columns = (solution.rows, verdicts.classes[:, 0], verdicts.suggested, verdicts.wrong)
-        flagged = zip(*(column[verdicts.flagged].tolist() for column in columns), strict=True)
-        issues = (SuspectLabel(row, names[given], names[other], score) for row, given, other, score in flagged)
+
+        def named(label: Any) -> Any:
+            return tuple(itertools.compress(names, label)) if isinstance(label, list) else names[label]
+
+        columns = (solution.rows, solution.labels[solution.rows], solution.suggested, solution.wrong)
+        flagged = zip(*(column[solution.flagged].tolist() for column in columns), strict=True)
+        issues = (SuspectLabel(row, named(given), named(other), score) for row, given, other, score in flagged)
         return sorted(issues, key=lambda issue: (-issue.score, issue.row))
+
+    @plain_torch()
+    def consensus(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row that it was fitted to, the likeliest class given its votes and features, and the probability."""
+        solution = self._single_label_solution()
+        classes, chances = (each[:, 0].clone() for each in solution.guesses)
+        classes[solution.rows], chances[solution.rows] = solution.verdicts.consensus
+        return self.classes_[classes.numpy()], chances.numpy()
+
+    @plain_torch()
+    def annotators(self) -> list[Annotator]:
+        """Those behind the `votes`, the most surely good first. Their mistakes name positions in `classes_`."""
+        return self._single_label_solution().annotators()
 
     @plain_torch()
     def unknown_scores(self) -> np.ndarray:
@@ -156,11 +212,19 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         return solution.to_label(count, skipped).numpy()
 
     @plain_torch()
-    def estimate(self) -> Estimate | None:
+    def estimate(self) -> Estimate | SetEstimate | None:
         """The accuracy of this very model, with its interval. None with too few labels to hold any out."""
         return self._solution().estimate
 
-    def _solution(self) -> Solution:
+    def _is_multi_label(self) -> bool:
+        return isinstance(self._solution(), SetSolution)
+
+    def _single_label_solution(self) -> Solution:
+        if isinstance(solution := self._solution(), SetSolution):
+            raise InputError("there are no votes with several labels a sample. See `label_issues`.")
+        return solution
+
+    def _solution(self) -> Solution | SetSolution:
         check_is_fitted(self, "solution_")
         return self.solution_
 

@@ -13,7 +13,8 @@ from torch import Tensor
 from ssl_toolbox.labeling.lookalikes import Confusion, find_confusions
 from ssl_toolbox.labeling.noise import NoiseModel
 from ssl_toolbox.labeling.ridge import Examples, Shortlist
-from ssl_toolbox.labeling.units import units_per_class
+from ssl_toolbox.labeling.units import copy_weights, units_per_class
+from ssl_toolbox.labeling.votes import Votes
 
 _FEWEST_UNITS = 3
 _LOWEST_BAR = 0.15
@@ -51,14 +52,13 @@ class Verdicts:
 
     @property
     def flagged(self) -> Tensor:
-        """The labels worth a look.
+        return worth_a_look(self.wrong)
 
-        For calibrated probabilities, F1 peaks at a bar of half the best F1 (Lipton et al., 2014). People err most on
-        ambiguous images, which the noise model does not know, so the bar falls further the lower that F1 is.
-        """
-        wrong = self.wrong
-        f1 = 2 * wrong.sort(descending=True).values.cumsum(0) / (torch.arange(1, len(wrong) + 1) + wrong.sum())
-        return wrong > max(float(f1.max()) ** 2 / 2, _LOWEST_BAR)
+    @property
+    def consensus(self) -> tuple[Tensor, Tensor]:
+        """The likeliest class, and its probability."""
+        best = self.probabilities.max(1, keepdim=True)
+        return self.classes.gather(1, best.indices)[:, 0], best.values[:, 0]
 
     @property
     def suggested(self) -> Tensor:
@@ -71,10 +71,23 @@ class Verdicts:
         return (self.probabilities * (self.classes == classes[:, None])).sum(1)
 
 
-def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confirmed: Tensor, limit: int) -> Verdicts:
+def worth_a_look(wrong: Tensor) -> Tensor:
+    """Marks the labels to flag, given the probability that each is wrong.
+
+    For calibrated probabilities, F1 peaks at a bar of half the best F1 (Lipton et al., 2014). People err most on
+    ambiguous images, which the noise model does not know, so the bar falls further the lower that F1 is.
+    """
+    f1 = 2 * wrong.sort(descending=True).values.cumsum(0) / (torch.arange(1, len(wrong) + 1) + wrong.sum())
+    return wrong > max(float(f1.max()) ** 2 / 2, _LOWEST_BAR)
+
+
+def judge_labels(
+    examples: Examples, held_out: Shortlist, votes: Votes, copies: Tensor, confirmed: Tensor, limit: int
+) -> Verdicts:
     """Verdicts on the examples' labels. `confirmed` ones are taken to be right.
 
     Args:
+        votes: those behind each label.
         copies: the weight of each example as evidence.
         limit: the noise model is fitted to the first so many examples.
     """
@@ -83,14 +96,20 @@ def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confir
     judged = (units_per_class(labels, examples.units, count) >= _FEWEST_UNITS)[labels]
     if len(labels[judged].unique()) < 2:
         return Verdicts.trusting(labels)
-    if not _beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
+    if not beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
         return Verdicts.trusting(labels, informative=False)
     surely_right = torch.eye(held_out.classes.shape[1])[0]
     noise, probabilities = None, surely_right.repeat(len(labels), 1)
     if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
-        noise = NoiseModel(held_out.at(open_to_doubt[:limit]), copies[open_to_doubt[:limit]], count)
-        probabilities[open_to_doubt] = noise.posterior(held_out.at(open_to_doubt))
-    confusions = find_confusions(held_out.at(judged), probabilities[judged], count)
+        sample = open_to_doubt[:limit]
+        noise = NoiseModel(held_out.at(sample), votes.at(sample), copies[sample], count, votes.matrix_numbers(count))
+        for part in open_to_doubt.split(limit):
+            probabilities[part] = noise.posterior(held_out.at(part), votes.at(part))
+    # A unit's labels are one piece of evidence, however many they are.
+    evidence = probabilities * copy_weights(examples.units * count + labels)[:, None]
+    confusions = find_confusions(held_out.at(judged), evidence[judged], count)
+    if votes.cast.sum(1).max() > 1:  # other votes tell which is right where the features cannot
+        confusions = []
     for given, other, _, _, cause in confusions:
         if cause == "alike":  # then looking like the other class is no evidence against a label
             excused = probabilities * ((labels == given)[:, None] & (held_out.classes == other))
@@ -100,7 +119,7 @@ def judge_labels(examples: Examples, held_out: Shortlist, copies: Tensor, confir
     return Verdicts(held_out.classes, probabilities, noise, confusions)
 
 
-def _beats_chance(labels: Tensor, hits: Tensor) -> bool:
+def beats_chance(labels: Tensor, hits: Tensor) -> bool:
     """Whether the mean recall is two standard errors above guessing. If not, every rare label would look wrong."""
     sizes = labels.bincount()
     recalls, sizes = (labels.bincount(hits.float()) / sizes)[sizes > 0], sizes[sizes > 0]

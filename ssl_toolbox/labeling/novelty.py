@@ -12,7 +12,7 @@ _REFERENCES, _CHUNK_ROWS = 300, 1024
 # Of a sample's own distance, of its neighbours', of that of their averages, and of the neighbours' weak scores.
 _SHARES = (0.4, 0.3, 0.25, 0.45)
 _CLASS_SHARE = 0.5
-_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 1.75, 0.02, 1.15
+_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 1.85, 0.02, 1.1
 
 
 def unknown_scores(
@@ -24,12 +24,16 @@ def unknown_scores(
     """
     quota = max(10, _REFERENCES // num_classes)
     chosen = torch.cat([part[:quota] for part in positions_by_value(labels, num_classes)])
+    # A class with fewer labels than the others seems to reach further than it does, and is allowed all of that.
+    counts = labels[chosen].bincount(minlength=num_classes)
+    allowance = 1 - (1 - _CLASS_SHARE) * counts / counts.max()
 
     def remoteness(places: Places) -> Tensor:
         distances, closest = _log_distances(places, rows[chosen], units)
         # A scattered class reaches further than a tight one.
         reach = (labels.bincount(distances[rows], num_classes) / labels.bincount(minlength=num_classes)).float()
-        return distances - _CLASS_SHARE * reach[labels[chosen][closest]]
+        near = labels[chosen][closest]
+        return distances - allowance[near] * (reach[near] - distances[rows].median())
 
     def around(values: Tensor) -> Tensor:
         return values[geometry.nearest].mean(1)[geometry.nearest].mean(1)

@@ -8,18 +8,19 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.labeling.calibration import fit_sharpness, listed_probabilities
-from ssl_toolbox.labeling.cleaning import Verdicts, judge_labels
+from ssl_toolbox.labeling.cleaning import Verdicts, beats_chance, judge_labels
 from ssl_toolbox.labeling.estimate import Estimate, Interval, Judge, effect_of
 from ssl_toolbox.labeling.geometry import Geometry, Mix
 from ssl_toolbox.labeling.linear_model import LinearModel
-from ssl_toolbox.labeling.novelty import UNKNOWN, unknown_scores
+from ssl_toolbox.labeling.novelty import unknown_scores
 from ssl_toolbox.labeling.ridge import Examples, Ridge, balanced
-from ssl_toolbox.labeling.selection import choose_to_label
+from ssl_toolbox.labeling.solved import Solved
 from ssl_toolbox.labeling.space import CHUNK_ROWS
 from ssl_toolbox.labeling.tuning import PLAIN_PRIORS, SMOOTH_PRIORS, Prior, choose_mix, choose_prior
 from ssl_toolbox.labeling.units import copy_weights, units_per_class
+from ssl_toolbox.labeling.votes import Annotator, Votes, rank_annotators
 
-_DOUBT_OF_UNKNOWN = 0.5
+_FEW_LABELS = 100
 
 
 @dataclass(frozen=True)
@@ -32,41 +33,51 @@ class Options:
     usable_depths: int | None = None
 
 
-class Solution:
+class Solution(Solved):
     """The model is fitted at once, and whatever describes it when first asked for.
 
     Args:
         labels: a class for each sample, or `NO_LABEL`.
         units: equal for samples that are held out together.
         confirmed: marks the labels that are known to be right.
+        votes: those of several annotators, of which `labels` are the majority.
 
     Attributes:
-        rows: the labelled samples. `verdicts` has a row for each of them.
+        verdicts, votes: with a row for each of `rows`.
         cleans, smooths: whether the model discounts doubtful labels, and whether it follows the graph.
     """
 
     def __init__(
-        self, geometry: Geometry, labels: Tensor, num_classes: int, units: Tensor, confirmed: Tensor, options: Options
+        self,
+        geometry: Geometry,
+        labels: Tensor,
+        num_classes: int,
+        units: Tensor,
+        confirmed: Tensor,
+        options: Options,
+        votes: Votes | None = None,
     ) -> None:
-        self.geometry, self.labels, self.num_classes = geometry, labels, num_classes
-        self.units, self.options = units, options
-        self.rows = rows = geometry.order[labels[geometry.order] != NO_LABEL]
+        super().__init__(geometry, labels != NO_LABEL, units)
+        self.labels, self.num_classes, self.options, rows = labels, num_classes, options, self.rows
+        self.votes = Votes.single(labels[rows]) if votes is None else votes.at(rows).or_else(labels[rows])
         self._copies = copy_weights(geometry.duplicate_of[rows])
         # Choices and the noise model need only a sample of the labels.
         self._tuning, self._evidence = max(700, 8 * num_classes), max(2000, 30 * num_classes)
+        if votes is not None:
+            self._evidence *= 10  # each annotator shows in only a few of them
         # A class with a single unit has no examples left once that is held out.
         self._scored = (units_per_class(labels[rows], units[rows], num_classes) > 1)[labels[rows]]
         self._priors: dict[tuple[bool, bool], Prior] = {}
         self._fits: dict[tuple[bool, bool], Ridge] = {}
 
-        self.mix = self._choose_mix()
+        self.mix = self.depth_weights = self._choose_mix()
         self._points = geometry.all_points(self.mix).index_select(0, rows)
         self.smooths = options.unlabeled_weight > 0
         self.verdicts = self._judge_labels(confirmed[rows])
         self._judge = Judge(self.verdicts, units[rows], self._scored)
         self.cleans = options.clean and bool(self.verdicts.flagged.any())
         self._gains: dict[str, Interval] = {}
-        if self._can_score:
+        if self.can_score:
             self._drop_what_hurts()
         self.ridge = self._variant(self.cleans, self.smooths)
         self.sharpness = self._sharpness(self.ridge)
@@ -78,8 +89,12 @@ class Solution:
         return LinearModel([space.center for space in spaces], [space.height for space in spaces], matrices, bias)
 
     @property
-    def depths_used(self) -> int:
-        return max(number for number, weight in enumerate(self.mix, 1) if weight)
+    def wrong(self) -> Tensor:
+        return self.verdicts.wrong
+
+    @property
+    def suggested(self) -> Tensor:
+        return self.verdicts.suggested
 
     @property
     def label_weights(self) -> Tensor:
@@ -90,6 +105,10 @@ class Solution:
     def guesses(self) -> tuple[Tensor, Tensor]:
         """The two likeliest classes of each sample, and their probabilities. A labelled one is held out."""
         return self._guesses(self.ridge, self.sharpness)
+
+    @property
+    def predictions(self) -> Tensor:
+        return self.guesses[0][:, 0]
 
     @cached_property
     def unknown_scores(self) -> Tensor:
@@ -103,25 +122,9 @@ class Solution:
         return best.index_copy_(0, self.rows, self.ridge.held_out.scores[:, :-1].amax(1))
 
     @cached_property
-    def familiar(self) -> Tensor:
-        """Marks the unlabelled samples that resemble a class."""
-        unlabeled = self.labels == NO_LABEL
-        return unlabeled & (self.unknown_scores <= UNKNOWN) if unlabeled.any() else unlabeled
-
-    def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
-        probabilities = self.guesses[1]
-        closeness = 1 - probabilities[:, 0] + probabilities[:, 1]  # of the two likeliest classes
-        doubt = closeness.clamp_min(1e-3).where(self.familiar, _DOUBT_OF_UNKNOWN)
-        doubt[self.rows] = 0
-        if passed_over is not None:
-            doubt[passed_over] = 0
-        scale = self._variances(SMOOTH_PRIORS[0], self.mix).sqrt()
-        return choose_to_label(self.geometry, self.geometry.all_points(self.mix), scale, self.rows, doubt, count)
-
-    @cached_property
     def estimate(self) -> Estimate | None:
         """None with too few labels to hold any out."""
-        if not self._can_score:
+        if not self.can_score:
             return None
         judge, count, baseline = self._judge, self.num_classes, self._variant(clean=False, smooth=False)
         predictions = self.ridge.held_out.predictions
@@ -143,6 +146,9 @@ class Solution:
             confusion=cells.bincount(minlength=count**2).view(count, -1),
         )
 
+    def annotators(self) -> list[Annotator]:
+        return rank_annotators(self.votes, self.verdicts.classes, self.verdicts.probabilities, self.num_classes)
+
     def lead_over(self, guesses: Tensor) -> Interval | None:
         """How much better this model is than another, which guessed a class for each sample without its label."""
         scored = self._scored & (guesses[self.rows] != NO_LABEL)
@@ -152,8 +158,12 @@ class Solution:
         return judge.gain(self.ridge.held_out.predictions, guesses[self.rows])
 
     @cached_property
-    def _can_score(self) -> bool:
+    def can_score(self) -> bool:
         return len(self.labels[self.rows[self._scored]].unique()) > 1
+
+    def _doubt(self) -> Tensor:
+        probabilities = self.guesses[1]
+        return 1 - probabilities[:, 0] + probabilities[:, 1]  # how close the two likeliest classes are
 
     def _choose_mix(self) -> Mix:
         def fit(mix: Mix) -> Ridge:
@@ -163,13 +173,13 @@ class Solution:
         many_labels = len(self.rows) > 30 * self.num_classes
         prior = SMOOTH_PRIORS[1 if many_labels else 0]
         usable = self.geometry.mixes(self.options.usable_depths)
-        return choose_mix(usable, fit) if self._can_score else usable[0]
+        return choose_mix(usable, fit) if self.can_score else usable[0]
 
     def _judge_labels(self, confirmed: Tensor) -> Verdicts:
         """Twice, as a model that discounts the suspects is a better judge."""
 
         def judged_by(ridge: Ridge) -> Verdicts:
-            return judge_labels(ridge.examples, ridge.held_out, self._copies, confirmed, self._evidence)
+            return judge_labels(ridge.examples, ridge.held_out, self.votes, self._copies, confirmed, self._evidence)
 
         verdicts = judged_by(self._variant(clean=False, smooth=self.smooths))
         if not verdicts.flagged.any():
@@ -180,8 +190,8 @@ class Solution:
         if self.cleans:
             self._gains["cleaning"] = gain = self._gain_over(clean=False, smooth=self.smooths)
             self.cleans = gain.high >= 0
-        # With many labels and nothing else, the graph matters too little to be worth another fit.
-        if self.smooths and (len(self.rows) < len(self.labels) or len(self.rows) <= self._evidence):
+        # With labels alone, a few cannot show that the graph hurts, and with very many it hardly matters.
+        if self.smooths and (len(self.rows) < len(self.labels) or _FEW_LABELS < len(self.rows) <= self._evidence):
             self._gains["unlabeled"] = gain = self._gain_over(clean=self.cleans, smooth=False)
             self.smooths = gain.value + gain.high >= 0  # that is, within one standard error
 
@@ -214,8 +224,11 @@ class Solution:
         return self._judge.gain(own.held_out.predictions, other.held_out.predictions)
 
     def _sharpness(self, ridge: Ridge) -> float:
-        held_out, noise = ridge.held_out.at(self._scored.nonzero()[: self._evidence, 0]), self.verdicts.noise
-        chances = noise.chances(held_out.classes) if noise else torch.eye(held_out.classes.shape[1])[:1]
+        sample, noise = self._scored.nonzero()[: self._evidence, 0], self.verdicts.noise
+        held_out = ridge.held_out.at(sample)
+        chances = torch.eye(held_out.classes.shape[1])[:1]
+        if noise:
+            chances = noise.chances(held_out.classes, self.votes.at(sample))
         return fit_sharpness(held_out, chances, self.num_classes)
 
     def _guesses(self, ridge: Ridge, sharpness: float) -> tuple[Tensor, Tensor]:
@@ -228,5 +241,7 @@ class Solution:
         return classes, probabilities
 
     def _accuracies(self, classes: Tensor, probabilities: Tensor) -> tuple[Interval, Interval]:
-        confidence = probabilities[:, 0]
-        return self._judge.accuracies(classes[self.rows, 0], confidence[self.rows], confidence[self.familiar])
+        predictions, confidence, given = classes[self.rows, 0], probabilities[:, 0], self.labels[self.rows]
+        # Confidence starts from its usual level, which says nothing until the labels show that the features serve.
+        trusted = beats_chance(given[self._scored], (predictions == given)[self._scored])
+        return self._judge.accuracies(predictions, confidence[self.rows], confidence[self.familiar & trusted])

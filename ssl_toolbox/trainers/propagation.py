@@ -12,6 +12,7 @@ from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
 from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
+from ssl_toolbox.labeling.label_sets import SetSolution
 from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
 from ssl_toolbox.labeling.linear_model import LinearModel
 from ssl_toolbox.labeling.numerics import plain_torch
@@ -69,9 +70,9 @@ class Propagation(Trainer):
     ) -> None:
         super().__init__(**common)
         self.clean, self.neighbors, self.hops, self.lambda_u, self.balance = clean, neighbors, hops, lambda_u, balance
-        self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True)
+        self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True, multi_label=True)
         self.solve = solve
-        self.solved: Solution | None = None
+        self.solved: Solution | SetSolution | None = None
         self.propagate, self.refresh_interval = propagate, interval or sys.maxsize
 
     def setup(self, model: Network, run: RunInfo) -> None:
@@ -79,7 +80,7 @@ class Propagation(Trainer):
             raise ConfigError("needs the model 'probe' with widths, or 'pretrained' with depths.", "solve")
         self.run = run
         self.register_buffer("weights_x", torch.zeros(run.num_labeled))
-        self.register_buffer("labels_u", torch.zeros(run.num_unlabeled, dtype=torch.long))
+        self.register_buffer("labels_u", run.labels.new_zeros(run.num_unlabeled, *run.labels.shape[1:]))
         self.register_buffer("weights_u", torch.zeros(run.num_unlabeled))
         self.register_buffer("log_shares", torch.zeros(2, run.num_classes))
         self.register_buffer("share_u", torch.zeros(()))
@@ -123,13 +124,12 @@ class Propagation(Trainer):
             if self.propagate:
                 self._guess(solution, float(weights.sum()))
 
-    def _guess(self, solution: Solution, weight_of_labels: float) -> None:
+    def _guess(self, solution: Solution | SetSolution, weight_of_labels: float) -> None:
         self.weights_u.zero_()
         rows = solution.familiar.nonzero()[:, 0]
         if not len(rows):
             return
-        classes, _ = solution.guesses
-        labels, copies = classes[rows, 0], copy_weights(solution.geometry.duplicate_of[rows])
+        labels, copies = solution.predictions[rows], copy_weights(solution.geometry.duplicate_of[rows])
         self.labels_u[rows] = labels.to(self.labels_u)
         self.weights_u[rows] = (copies * len(self.weights_u) / copies.sum()).to(self.weights_u)
         self.log_shares[_UNLABELED] = self._log_shares(labels, copies)
@@ -140,7 +140,7 @@ class Propagation(Trainer):
         run = self.run
         return run.num_unlabeled + torch.arange(run.num_labeled) if run.pool_positions is None else run.pool_positions
 
-    def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution:
+    def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution | SetSolution:
         run = self.run
         splits = ["unlabeled"] if run.num_unlabeled else []
         if run.pool_positions is None:
@@ -157,12 +157,20 @@ class Propagation(Trainer):
         else:
             features = read(lambda batch: model(batch.views[0]).features.flatten(1))
             classifier = self.classifier(run.seed)
-        labels = torch.full((len(features),), NO_LABEL).index_copy(0, rows, run.labels)
+        labels = torch.full((len(features), *run.labels.shape[1:]), NO_LABEL).index_copy(0, rows, run.labels)
         groups = read(lambda batch: _extra(batch, "group", -1))
         confirmed = read(lambda batch: _extra(batch, "confirmed", 0))
-        return classifier.fit(features, labels, groups, confirmed, range(run.num_classes)).solution_
+        votes = voters = None
+        if (cast := sweep(lambda batch: _extra(batch, "votes", NO_LABEL)).cpu()).ndim == 2:
+            votes, voters = (
+                torch.full((len(features), cast.shape[1]), NO_LABEL).index_copy(0, rows, each)
+                for each in (cast, sweep(lambda batch: batch.extras["voters"]).cpu())
+            )
+        return classifier.fit(features, labels, groups, confirmed, range(run.num_classes), votes, voters).solution_
 
     def _log_shares(self, labels: Tensor, weights: Tensor) -> Tensor:
+        if self.multi_label:  # each logit is the log-odds of its own label, and needs no adjustment
+            return torch.zeros(self.run.num_classes)
         masses = labels.bincount(weights, self.run.num_classes).float() + 0.1
         return (masses / masses.sum()).log()
 

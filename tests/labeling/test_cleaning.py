@@ -41,7 +41,6 @@ def test_right_labels_and_useless_features_flag_nothing():
     assert not flags(torch.randn(600, 48, generator=rng()), torch.arange(600) % 4).any()
 
 
-@pytest.mark.xfail(reason="the group is taken for a sign that the two classes are alike, which excuses it")
 def test_a_group_cannot_vouch_for_its_own_wrong_labels():
     features, labels = blobs([200, 200])
     features[:20] = features[0] + 0.6 * torch.randn(20, 48, generator=rng(1))  # alike, yet no duplicates

@@ -11,10 +11,7 @@ def unknown_scores(features, labels):
     return torch.tensor(FeatureClassifier().fit(features, labels).unknown_scores())
 
 
-FEW_AMONG_MANY = pytest.mark.xfail(reason="a class is further from its 4 labels than the others are from their 100")
-
-
-@pytest.mark.parametrize("counts", [(4, 4, 4, 4), pytest.param((100, 100, 100, 4), marks=FEW_AMONG_MANY)])
+@pytest.mark.parametrize("counts", [(4, 4, 4, 4), (100, 100, 100, 4)])
 def test_an_unseen_class_is_unknown_and_sparsely_labelled_ones_are_not(counts):
     features, truth = blobs([150] * 5)
     labels = truth.where(torch.arange(750) % 150 < torch.tensor([*counts, 0])[truth], NO_LABEL)

@@ -53,6 +53,9 @@ def export_data(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise RunFolderError(f"{out} is not empty. Choose another --out.")
     with transcript():
+        several = bool(Plan.read(run).section.get("multi_label"))
+        if several and layout == "folders":
+            raise UserError("an image with several labels has no one folder. Use --layout huggingface.")
         rows = _current_labels(run, out)
         kept = [row for row in rows if row.label and row.source in ("given", "corrected", *include)]
         if not kept:

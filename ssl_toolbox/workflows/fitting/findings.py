@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ssl_toolbox.labeling.estimate import Effect, Estimate, Interval
+from ssl_toolbox.labeling.label_sets import SetEstimate
 
 __all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "LabelRow", "Prediction", "Round"]
+
+
+LabelSource = Literal["given", "corrected", "predicted", "suspect", "dropped"]
 
 
 class LabelIssue(NamedTuple):
@@ -31,8 +35,26 @@ class LabelRow(NamedTuple):
 
     path: str
     label: str
-    source: Literal["given", "corrected", "predicted", "suspect", "dropped"]
+    source: LabelSource
     confidence: float | None
+
+
+class AnnotatorRow(NamedTuple):
+    """`accuracy` is against the likely truth. A mistake is a true class, the class voted instead, and how often."""
+
+    name: str
+    votes: int
+    accuracy: Interval
+    mistakes: list[tuple[str, str, int]]
+
+
+class OpenVote(NamedTuple):
+    """An image whose votes leave its class in doubt."""
+
+    path: str
+    suggested_label: str
+    confidence: float
+    votes: str
 
 
 class Round(NamedTuple):
@@ -63,7 +85,7 @@ class Findings:
         to_label: most useful first.
         duplicates: groups of near-identical training images, each with its given label or None. A group with two
             different labels is a conflict.
-        leaks: test images, each with a training image that it nearly duplicates.
+        leaks: held-out images, each with a training image that it nearly duplicates.
         unreadable: the reason for each file that was skipped.
         training_curve: the step and the mean training loss at each log line.
         test: the evaluator's figures on the test set, if there was one.
@@ -71,6 +93,11 @@ class Findings:
         unresolved: some labels could not be checked, so `noise_rate` may be far too low.
         has_model: False until two classes have a label.
         suggested_by_names: the paths in `to_label` whose suggestion comes from the class names alone.
+        val: the same as `test`, for a validation set.
+        labeled_sets: how many images are labelled, if an image may have several labels. Each label is then a text that
+            joins their names.
+        annotators: the most surely good first.
+        open_votes: the most doubtful first.
         rounds: the earlier ones, oldest first.
     """
 
@@ -78,7 +105,7 @@ class Findings:
     recipe: dict[str, str]
     classes: list[str]
     class_counts: list[int]
-    estimate: Estimate | None
+    estimate: Estimate | SetEstimate | None
     noise_rate: float
     issues: list[LabelIssue]
     predictions: list[Prediction]
@@ -92,4 +119,13 @@ class Findings:
     unresolved: bool = False
     has_model: bool = True
     suggested_by_names: set[str] = field(default_factory=set)
+    val: dict[str, Any] | None = None
+    labeled_sets: int | None = None
+    annotators: list[AnnotatorRow] = field(default_factory=list)
+    open_votes: list[OpenVote] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def labeled(self) -> int:
+        """How many images have a label."""
+        return sum(self.class_counts) if self.labeled_sets is None else self.labeled_sets

@@ -54,9 +54,7 @@ class FitResult(Result):
     def __repr__(self) -> str:
         findings = self.findings
         accuracy = "{:.1f}% ({:.1f} to {:.1f})".format(*findings.estimate.accuracy) if findings.estimate else "unknown"
-        counts = (
-            f"{len(findings.classes)} classes, {sum(findings.class_counts):,} labels, {len(findings.issues):,} suspect"
-        )
+        counts = f"{len(findings.classes)} classes, {findings.labeled:,} labels, {len(findings.issues):,} suspect"
         return f"<FitResult {self.out}: accuracy {accuracy}, {counts}>"
 
     def _repr_html_(self) -> str:
@@ -78,6 +76,8 @@ def fit(
     seed: int = 0,
     overrides: str = "",
     classes: Sequence[str] = (),
+    multi_label: bool = False,
+    root: str | Path | None = None,
     ask: Callable[[str], bool] | None = None,
 ) -> FitResult:
     """Trains on partly and imperfectly labelled images, and writes the review files and a report into `out`.
@@ -94,13 +94,15 @@ def fit(
         finetune: how many of the backbone's last blocks to train as well, or "all".
         overrides: changes to the recipe, in the `--other-args` grammar.
         classes: names of classes that have no label yet. They are kept for later rounds.
+        multi_label: an image may have several labels, as joined names or columns of 0 and 1.
+        root: the folder that the paths in lists start from.
         ask: answers a yes-or-no question, such as whether a new class is a misspelt one. Without it, the report asks.
     """
     if launcher.is_one_of_several():
         raise UserError("fit runs in one process. To use more, give the recipe that it writes to a launcher.")
     out = Path(out).expanduser()
     with transcript(), folder.held(out):
-        section = data_section(data, test, unlabeled, out / "inputs")
+        section = data_section(data, test, unlabeled, out / "inputs", multi_label, root)
         origin = str(data) if isinstance(data, str | Path) else "data given from Python"
         plan = Plan(origin, section, backbone, image_size, finetune, seed, overrides).continuing(out, classes)
         return _round(Fitter(out, plan, ask), corrections)

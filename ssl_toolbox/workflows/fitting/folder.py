@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 RECIPE, REPORT, CORRECTIONS = "recipe.py", "report.html", GATHERED
 ISSUES, PREDICTIONS, TO_LABEL, GUESSES = "label_issues.csv", "predictions.csv", "to_label.csv", "guesses.npz"
 LABELS, LABEL_COLUMNS = "labels.csv", ("path", "label", "source", "confidence")
+ANNOTATORS, TO_VOTE = "annotator_ranking.csv", "to_vote.csv"
 PLAN, ANSWERS = "fit_plan.json", "review_answers.csv"
+REVIEW_FILES = (ISSUES, TO_LABEL, TO_VOTE)
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
 _RESULTS = (
@@ -31,6 +33,8 @@ _RESULTS = (
     ISSUES,
     PREDICTIONS,
     TO_LABEL,
+    ANNOTATORS,
+    TO_VOTE,
     GUESSES,
     ANSWERS,
     PLAN,
@@ -79,7 +83,7 @@ def held(out: Path) -> Iterator[None]:
 def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[str, Any]) -> list[str]:
     """The given review files, after the answers that their own runs, and the run in `out`, had been given."""
     files = [Path(file).expanduser().resolve() for file in given]
-    for review in ((out / ISSUES).resolve(), (out / TO_LABEL).resolve()):
+    for review in ((out / name).resolve() for name in REVIEW_FILES):
         if review not in files and has_answers(review):
             raise RunFolderError(f"{review} has been filled in. Pass it to --corrections, or choose another --out.")
     if files and not (answers := read_corrections(files)):

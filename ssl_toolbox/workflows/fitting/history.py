@@ -10,7 +10,9 @@ import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.labeling.label_sets import SetSolution
 from ssl_toolbox.labeling.solution import Solution
+from ssl_toolbox.workflows.fitting.advice import Advice
 from ssl_toolbox.workflows.fitting.findings import Round
 from ssl_toolbox.workflows.fitting.folder import GUESSES, earlier_rounds
 from ssl_toolbox.workflows.fitting.survey import Survey
@@ -19,13 +21,13 @@ _SHOWN = 8
 
 
 class History:
-    def __init__(self, found: Survey, solution: Solution) -> None:
-        self.classes, self.solution, self.keys = found.data.classes, solution, _keys(found)
+    def __init__(self, advice: Advice, solution: Solution | SetSolution) -> None:
+        self.advice, self.classes, self.solution, self.keys = advice, advice.classes, solution, _keys(advice.found)
 
     def write(self, folder: Path) -> None:
         solution = self.solution
         accuracy = solution.estimate.accuracy.value if solution.estimate else np.nan
-        guesses = solution.guesses[0][:, 0].int().numpy()
+        guesses = self.advice.guesses.where(~self.advice.by_names, self.advice.runners_up).int().numpy()
         with atomic_write(folder / GUESSES) as file:
             np.savez(
                 file,
@@ -55,7 +57,12 @@ class History:
         guesses = torch.full((len(self.keys),), NO_LABEL)
         guesses[ours] = today[stored["guesses"][theirs]]
         accuracy = None if np.isnan(stored["accuracy"]) else float(stored["accuracy"])
-        return Round(number, int(stored["labels"]), accuracy, self.solution.lead_over(guesses))
+        if isinstance(self.solution, SetSolution):
+            known = torch.zeros(len(guesses), dtype=torch.bool).index_fill(0, torch.from_numpy(ours), True)
+            lead = self.solution.lead_over(guesses == self.advice.labels, known)
+        else:
+            lead = self.solution.lead_over(guesses)
+        return Round(number, int(stored["labels"]), accuracy, lead)
 
 
 def _keys(found: Survey) -> np.ndarray:

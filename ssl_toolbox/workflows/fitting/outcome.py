@@ -10,13 +10,16 @@ import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.labeling.duplicates import find_leaks
+from ssl_toolbox.labeling.label_sets import SetEstimate, SetSolution
 from ssl_toolbox.labeling.notices import is_unresolved
 from ssl_toolbox.labeling.novelty import UNKNOWN
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.workflows.deploying.trained_model import Predictor
 from ssl_toolbox.workflows.fitting import folder
 from ssl_toolbox.workflows.fitting.advice import Advice
+from ssl_toolbox.workflows.fitting.crowd import annotator_rows, open_votes
 from ssl_toolbox.workflows.fitting.findings import Effect, Estimate, Findings, Prediction
+from ssl_toolbox.workflows.fitting.label_texts import as_texts
 from ssl_toolbox.workflows.fitting.survey import Survey, features_of
 
 logger = logging.getLogger(__name__)
@@ -28,66 +31,81 @@ def gather_findings(
     origin: str, advice: Advice, recipe: dict[str, Any], predictions: dict[int, Prediction], metrics: dict[str, Any]
 ) -> Findings:
     found, solution = advice.found, advice.solution
-    test, deepest = found.data.splits.get("test"), slice(-len(advice.geometry.spaces[-1].center), None)
-    leaks = [] if test is None else find_leaks(found.features[:, deepest], features_of(test)[:, deepest])
+    deepest = slice(-len(advice.geometry.spaces[-1].center), None)
+    held_out = {name: found.data.splits[name] for name in ("val", "test") if name in found.data.splits}
+    leaks = [
+        (samples.name(copy), found.names[original])
+        for samples in held_out.values()
+        for copy, original in find_leaks(found.features[:, deepest], features_of(samples)[:, deepest])
+    ]
     to_label = advice.to_label(TO_LABEL).tolist()
     by_names = [row for row in to_label if advice.by_names[row]]
     suggested = predictions | advice.predictions(by_names)
     return Findings(
         origin=origin,
         recipe=_in_words(recipe, solution),
-        classes=advice.classes,
+        classes=advice.names,
         class_counts=advice.class_counts.tolist(),
         estimate=solution.estimate if solution else None,
-        noise_rate=float(solution.verdicts.wrong.mean()) if solution else 0.0,
+        noise_rate=float(solution.wrong.mean()) if solution else 0.0,
         issues=advice.issues(),
         predictions=list(predictions.values()),
         to_label=[suggested[row] for row in to_label],
         duplicates=_duplicates(found, advice.geometry.duplicate_of),
-        leaks=[(test.name(copy), found.names[original]) for copy, original in leaks if test],
+        leaks=leaks,
         unreadable=found.data.unreadable,
         training_curve=[(int(step), loss) for step, loss in metrics.get("losses", ())],
-        test=metrics if test and solution else None,
+        test=metrics if solution and "test" in held_out else None,
+        val=metrics["history"][-1] if solution and "val" in held_out else None,  # the run evaluates on it as it goes
+        labeled_sets=int(found.samples.is_labeled.sum()) if found.data.multi_label else None,
+        annotators=annotator_rows(advice),
+        open_votes=open_votes(advice),
         notices=advice.notices(),
-        unresolved=solution is not None and is_unresolved(solution.verdicts),
+        unresolved=isinstance(solution, Solution) and is_unresolved(solution.verdicts),
         has_model=solution is not None,
         suggested_by_names={found.names[row] for row in by_names},
     )
 
 
 def _duplicates(found: Survey, duplicate_of: torch.Tensor) -> list[list[tuple[str, str | None]]]:
-    clusters = defaultdict(list)
+    clusters, (labels, texts) = defaultdict(list), found.answers
     for position in (torch.bincount(duplicate_of)[duplicate_of] > 1).nonzero()[:, 0].tolist():
-        label = int(found.samples.labels[position])
-        copy = (found.samples.name(position), None if label == NO_LABEL else found.data.classes[label])
+        label = int(labels[position])
+        copy = (found.samples.name(position), None if label == NO_LABEL else texts[label])
         clusters[int(duplicate_of[position])].append(copy)
     return list(clusters.values())
 
 
 def predictions_of(
-    found: Survey, solution: Solution, predictor: Predictor, recipe: dict[str, Any]
+    found: Survey, solution: Solution | SetSolution, predictor: Predictor, recipe: dict[str, Any]
 ) -> dict[int, Prediction]:
     """The saved model's answer for each unlabelled sample, by position.
 
     The confidence is the solution's, since a model that went on to train on its own guesses is sure of them all.
     """
     samples, predictions = found.samples, {}
-    for positions in (samples.labels == NO_LABEL).nonzero()[:, 0].split(4096):
+    for positions in (~samples.is_labeled).nonzero()[:, 0].split(4096):
         if not (names := [samples.name(position) for position in positions.tolist()]):
             continue
         features = samples.items[samples.rows[positions]]  # type: ignore[index]
         if recipe["model"].get("finetune"):
-            guesses = predictor.probabilities(names).argmax(1)
+            logits = predictor.outputs(names).logits
         else:
-            guesses = predictor.network(features.to(predictor.device).float()).logits.argmax(1).cpu()
-        confidence = solution.model.logits(features).softmax(1).gather(1, guesses[:, None])[:, 0]
+            logits = predictor.network(features.to(predictor.device).float()).logits.cpu()
+        texts, solved = list(predictor.classes), solution.model.logits(features)
+        if predictor.multi_label:
+            guesses = as_texts((logits > 0).long(), predictor.classes, texts)
+            confidence = solved.where(logits > 0, -solved).sigmoid().prod(1)
+        else:
+            guesses = logits.argmax(1)
+            confidence = solved.softmax(1).gather(1, guesses[:, None])[:, 0]
         columns = (column.tolist() for column in (positions, guesses, confidence, solution.unknown_scores[positions]))
         for name, position, guess, chance, score in zip(names, *columns, strict=True):
-            predictions[position] = Prediction(name, "" if score > UNKNOWN else predictor.classes[guess], chance, score)
+            predictions[position] = Prediction(name, "" if score > UNKNOWN else texts[guess], chance, score)
     return predictions
 
 
-def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, str]:
+def _in_words(recipe: dict[str, Any], solution: Solution | SetSolution | None) -> dict[str, str]:
     model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
     words = {"Features": "given by you"}
     if "backbone" in model:
@@ -96,7 +114,7 @@ def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, st
     if solution is None:
         return words
     if "backbone" in model:
-        shares = zip(model["depths"], solution.mix, strict=True)
+        shares = zip(model["depths"], solution.depth_weights, strict=True)
         words["Depths"] = ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share)
         if "blocks" in model:
             words["Depths"] += ". The later blocks are left out of the saved model."
@@ -106,7 +124,7 @@ def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, st
 
 def figures_of(findings: Findings) -> dict[str, Any]:
     def as_json(value: Any) -> Any:
-        if isinstance(value, Estimate | Effect):
+        if isinstance(value, Estimate | SetEstimate | Effect):
             return {name: as_json(part) for name, part in vars(value).items() if name != "confusion"}
         return value._asdict() if hasattr(value, "_asdict") else value
 
@@ -126,6 +144,9 @@ def log_summary(findings: Findings, out: Path) -> None:
         logger.info("There is no model yet, as that takes a label in two classes.")
     elif (estimate := findings.estimate) is None:
         logger.info("There are too few labels to estimate the accuracy.")
+    elif isinstance(estimate, SetEstimate):
+        logger.info("Estimated share of images with every label right: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
+        logger.info("Held-out mAP, against the given labels: %.1f.", estimate.mean_average_precision)
     else:
         logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
         for name, effect in (("The unlabelled images", estimate.unlabeled), ("Cleaning the labels", estimate.cleaning)):
@@ -133,15 +154,20 @@ def log_summary(findings: Findings, out: Path) -> None:
                 verdict = {"unclear": "made no clear difference", "hurt": "hurt, so the model does without"}
                 words = verdict.get(effect.verdict, effect.verdict)
                 logger.info("%s %s: %+.1f points (%+.1f to %+.1f).", name, words, *effect.gain)
-    if findings.test and "top1" in findings.test:
-        logger.info("On the %s set: %.1f%% right.", findings.test["split"], findings.test["top1"])
+    for name, figures in (("validation", findings.val or {}), ("test", findings.test or {})):
+        if "top1" in figures:
+            logger.info("On the %s set: %.1f%% right.", name, figures["top1"])
+        elif "mAP" in figures:
+            logger.info("On the %s set: mAP %.1f.", name, figures["mAP"])
+    if findings.open_votes:
+        logger.info("%s images need another vote: see %s.", f"{len(findings.open_votes):,}", out / folder.TO_VOTE)
     if findings.rounds and (lead := findings.rounds[-1].lead):
         logger.info("Against the round before, on the same labels: %+.1f points (%+.1f to %+.1f).", *lead)
     for notice in findings.notices:
         logger.warning("%s", notice)
     if findings.leaks:
         logger.warning(
-            "%d test images nearly duplicate training images, which flatters the score.", len(findings.leaks)
+            "%d held-out images nearly duplicate training images, which flatters the score.", len(findings.leaks)
         )
     if findings.has_model:
         logger.info("%s labels look wrong: see %s.", f"{len(findings.issues):,}", out / folder.ISSUES)

@@ -12,6 +12,7 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.data.features.extraction import encoder_pipeline
 from ssl_toolbox.engine.saving.same_run import config_changes
 from ssl_toolbox.labeling.classifier import FeatureClassifier
+from ssl_toolbox.labeling.label_sets import SetSolution
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.loading import load_encoder
@@ -81,7 +82,7 @@ def classifier_for(draft: Mapping[str, Any]) -> FeatureClassifier:
 
 
 def final_recipe(
-    found: "Survey", solution: Solution | None, seed: int, finetune: int | str, overrides: str
+    found: "Survey", solution: Solution | SetSolution | None, seed: int, finetune: int | str, overrides: str
 ) -> tuple[dict[str, Any], list[str]]:
     """The recipe, and those of its overridden keys that make its model other than the `solution`."""
     solved = {

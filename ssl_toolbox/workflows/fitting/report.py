@@ -15,6 +15,7 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.deep_pixels import PixelRange
 from ssl_toolbox.data.images import load_image
+from ssl_toolbox.labeling.estimate import Estimate
 from ssl_toolbox.workflows.fitting import report_charts as charts
 from ssl_toolbox.workflows.fitting.findings import Findings
 
@@ -59,7 +60,9 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
     issues, to_label = _first(findings.issues, _GALLERY), _first(findings.to_label, _GALLERY)
     strangest = Excerpt(nlargest(_GALLERY, unlike, key=lambda each: each.unknown_score), len(unlike))
     conflicting, identical, leaks = _largest(conflicts), _largest(copies), _first(findings.leaks, _GROUPS)
+    open_votes = _first(findings.open_votes, _GALLERY)
     paths = {
+        *(each.path for each in open_votes.shown),
         *(each.path for each in issues.shown),
         *(each.path for each in to_label.shown + strangest.shown),
         *(path for group in conflicting.shown + identical.shown for path, _ in group.shown),
@@ -70,6 +73,8 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
     return {
         "issues": issues,
         "to_label": to_label,
+        "open_votes": open_votes,
+        "annotators": _both_ends(findings.annotators, _TABLE_ROWS),
         "unlike": strangest,
         "conflicts": conflicting,
         "copies": identical,
@@ -81,11 +86,15 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
 
 
 def _charts(findings: Findings) -> dict[str, object]:
-    classes = charts.class_rows(findings)
+    several, estimate = findings.labeled_sets is not None, findings.estimate
+    classes = [] if several else charts.class_rows(findings)
     return {
+        "several": several,
+        "label_summaries": _first(charts.label_summaries(findings) if several else [], _TABLE_ROWS),
         "classes": _first(classes, _TABLE_ROWS),
         "unscored": sum(row.recall is None for row in classes),
-        "matrix": findings.estimate and charts.matrix(findings.estimate.confusion, findings.classes, _MATRIX_CLASSES),
+        "matrix": isinstance(estimate, Estimate)
+        and charts.matrix(estimate.confusion, findings.classes, _MATRIX_CLASSES),
         "loss": charts.curve(findings.training_curve),
         "confidence": findings.has_model and charts.histogram([each.confidence for each in findings.predictions]),
         "unknown": findings.has_model and charts.histogram([each.unknown_score for each in findings.predictions]),
@@ -94,6 +103,12 @@ def _charts(findings: Findings) -> dict[str, object]:
 
 def _first(items: list[Item], count: int) -> Excerpt[Item]:
     return Excerpt(items[:count], len(items))
+
+
+def _both_ends(items: list[Item], count: int) -> Excerpt[tuple[int, Item]]:
+    """The first and the last of a ranking, with their places."""
+    ranked = list(enumerate(items, 1))
+    return Excerpt(ranked if len(items) <= count else ranked[: count // 2] + ranked[-(count // 2) :], len(items))
 
 
 def _largest(groups: list[list[tuple[str, str | None]]]) -> Excerpt[Excerpt[tuple[str, str | None]]]:

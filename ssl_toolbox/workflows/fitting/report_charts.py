@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from ssl_toolbox.data.lists.rows import split_labels
+from ssl_toolbox.labeling.estimate import Estimate
+from ssl_toolbox.labeling.label_sets import SetEstimate
 from ssl_toolbox.workflows.fitting.findings import Findings
 
 _CURVE_POINTS, _BINS = 200, 20
@@ -74,7 +77,7 @@ def class_rows(findings: Findings) -> list[ClassRow]:
     predicted = Counter(prediction.label for prediction in findings.predictions)
     flagged = Counter(issue.given_label for issue in findings.issues)
     held_out = right = [0] * len(findings.classes)
-    if findings.estimate:
+    if isinstance(findings.estimate, Estimate):
         held_out, right = findings.estimate.confusion.sum(1).tolist(), findings.estimate.confusion.diagonal().tolist()
     rows = [
         ClassRow(name, labeled, predicted[name], flagged[name], int(scored), 100 * hits / scored if scored else None)
@@ -93,3 +96,29 @@ def matrix(confusion: Tensor, classes: Sequence[str], most: int) -> Matrix:
         chosen = list(dict.fromkeys(involved + chosen))[:most]
     rows = confusion[chosen].long()
     return Matrix([classes[number] for number in chosen], rows[:, chosen].tolist(), rows.sum(1).tolist())
+
+
+class LabelSummary(NamedTuple):
+    """One label of a set in which an image may have several. `precision` is the held-out average precision."""
+
+    name: str
+    labeled: int
+    predicted: int
+    missing: int
+    extra: int
+    precision: float | None
+
+
+def label_summaries(findings: Findings) -> list[LabelSummary]:
+    """The weakest first."""
+    predicted = Counter(name for each in findings.predictions for name in split_labels(each.label))
+    changes = [
+        (set(split_labels(each.given_label)), set(split_labels(each.suggested_label))) for each in findings.issues
+    ]
+    missing = Counter(name for given, suggested in changes for name in suggested - given)
+    extra = Counter(name for given, suggested in changes for name in given - suggested)
+    estimate = findings.estimate
+    precisions = estimate.average_precisions if isinstance(estimate, SetEstimate) else [None] * len(findings.classes)
+    rows = zip(findings.classes, findings.class_counts, precisions, strict=True)
+    summaries = [LabelSummary(name, count, predicted[name], missing[name], extra[name], ap) for name, count, ap in rows]
+    return sorted(summaries, key=lambda each: each.precision or 0)

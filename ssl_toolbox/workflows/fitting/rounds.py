@@ -23,6 +23,7 @@ from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.engine.saving.run_folder import RunFolder
+from ssl_toolbox.labeling.label_sets import SetSolution
 from ssl_toolbox.labeling.solution import Solution
 from ssl_toolbox.trainers.propagation import Propagation
 from ssl_toolbox.workflows.deploying.trained_model import Predictor, load
@@ -98,7 +99,7 @@ class Fitter:
                 metrics, predictor = result.metrics, load(result.checkpoint, recipe, device=recipe["train"]["device"])
                 predictions = predictions_of(found, advice.solution, predictor, recipe)
                 notices += _beyond_the_estimate(uncovered, plan.finetune)
-                history = History(found, advice.solution)
+                history = History(advice, advice.solution)
                 rounds = history.rounds(out)
                 history.write(stage)
             findings = gather_findings(plan.origin, advice, recipe, predictions, metrics)
@@ -137,7 +138,9 @@ def _gathered(files: Sequence[str], found: Survey, out: Path) -> bytes:
     return csv_bytes(["path", "label"], rows) if answers else b""
 
 
-def _train(recipe: dict[str, Any], stage: Path, found: Survey, solution: Solution, answers: Sequence[str]) -> Result:
+def _train(
+    recipe: dict[str, Any], stage: Path, found: Survey, solution: Solution | SetSolution, answers: Sequence[str]
+) -> Result:
     """Runs the recipe, which is handed the data and the solution that it would otherwise compute again."""
     finetuning = bool(recipe["model"].get("finetune"))
 

@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
-from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import nearest
 from ssl_toolbox.workflows.fitting.plan import Plan
-from ssl_toolbox.workflows.fitting.survey import Survey
+from ssl_toolbox.workflows.fitting.survey import Survey, class_sizes
 
 
 class NearMiss(NamedTuple):
@@ -31,8 +30,8 @@ def near_misses(found: Survey, plan: Plan) -> list[NearMiss]:
     """Those that only answers name, and that resemble a class with more standing. Numbered names are meant."""
     labels, classes = found.samples.labels, found.data.classes
     totals, given = (
-        dict(zip(classes, labels[chosen & (labels != NO_LABEL)].bincount(minlength=len(classes)).tolist(), strict=True))
-        for chosen in (True, ~found.confirmed)
+        dict(zip(classes, class_sizes(chosen, len(classes)).tolist(), strict=True))
+        for chosen in (labels, labels[~found.confirmed])
     )
     settled = {name for name in classes if given[name] or not totals[name]} | {*plan.classes, *plan.renamed.values()}
     misses = []

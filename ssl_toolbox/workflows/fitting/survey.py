@@ -1,5 +1,6 @@
 """Finding a user's images and their features: the part that `fit` and `audit` share."""
 
+import itertools
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,12 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.dataset import Data, build_dataset
+from ssl_toolbox.data.lists.rows import join_labels
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.workflows.fitting.findings import LabelIssue
+from ssl_toolbox.workflows.fitting.label_texts import as_texts
 from ssl_toolbox.workflows.fitting.recipe import encoder_for
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,12 @@ class Survey:
         """Each sample's absolute path, or its row number."""
         return [self.samples.name(position) for position in range(len(self.samples))]
 
+    @cached_property
+    def answers(self) -> tuple[Tensor, list[str]]:
+        """Each sample's label, as a position among texts: the classes, and with several labels an image, their sets."""
+        labels, texts = self.samples.labels, list(self.data.classes)
+        return as_texts(labels, self.data.classes, texts) if self.data.multi_label else labels, texts
+
     @property
     def confirmed(self) -> Tensor:
         return self.samples.extras.get("confirmed", torch.zeros(len(self.samples), dtype=torch.bool))
@@ -55,6 +64,9 @@ def survey(
     """Says what the data holds, then computes or fetches its features."""
     has_images = section["type"] != "Features"
     unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
+    if section.get("preload") and section.get("squash_beyond"):
+        logger.warning("With preload, wide images lose their edges, and deep ones are not scaled to the data's range.")
+        section = {**section, "squash_beyond": None, "pixel_range": None}
     uncached = {"cache_features": False, "squash_beyond": None}
     data = build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
     if section.get("pixel_range"):
@@ -107,22 +119,35 @@ def _training_samples(data: Data) -> Samples:
         return pool
     if pool.items is not labeled.items:
         return labeled
-    label_of_row = torch.full((len(pool.items),), NO_LABEL).index_put((labeled.rows,), labeled.labels)
-    return pool.relabeled(label_of_row[pool.rows])
+
+    def for_pool(values: Tensor) -> Tensor:
+        by_row = torch.full((len(pool.items), *values.shape[1:]), NO_LABEL)
+        return by_row.index_put_((labeled.rows,), values)[pool.rows]
+
+    samples = pool.relabeled(for_pool(labeled.labels))
+    samples.extras |= {name: for_pool(labeled.extras[name]) for name in ("votes", "voters") if name in labeled.extras}
+    return samples
+
+
+def class_sizes(labels: Tensor, count: int) -> Tensor:
+    """How many samples have each class, from class numbers or multi-hot rows."""
+    return (labels == 1).sum(0) if labels.ndim == 2 else labels[labels != NO_LABEL].bincount(minlength=count)
 
 
 def _labeled_classes(data: Data) -> set[str]:
-    return {data.classes[number] for number in _training_samples(data).labels.unique().tolist() if number != NO_LABEL}
+    return set(
+        itertools.compress(data.classes, class_sizes(_training_samples(data).labels, len(data.classes)).tolist())
+    )
 
 
 def _announce(data: Data, samples: Samples) -> None:
-    labels, classes = samples.labels[samples.labels != NO_LABEL], data.classes
-    if len(labels) == len(samples) and len(labels.unique()) < 2:
+    labels, classes = samples.labels[samples.is_labeled], data.classes
+    if len(labels) == len(samples) and len(labels.unique(dim=0)) < 2:
         raise DataError(
-            f"the data has only the class '{classes[labels[0]]}'. Label images of at least two classes, "
-            "or give the folder that holds the unsorted images themselves."
+            f"the data has only the class '{join_labels(_labeled_classes(data))}'. Label images of at least two "
+            "classes, or give the folder that holds the unsorted images themselves."
         )
-    sizes = zip(classes, labels.bincount(minlength=len(classes)).tolist(), strict=True)
+    sizes = zip(classes, class_sizes(labels, len(classes)).tolist(), strict=True)
     listed = f" ({first_few(f'{name} {size:,}' for name, size in sizes)})" if classes else ""
     test = "".join(
         f"; {len(data.splits[name]):,} held out as '{name}'" for name in ("val", "test") if name in data.splits

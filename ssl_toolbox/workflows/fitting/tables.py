@@ -7,8 +7,16 @@ from typing import Any
 from ssl_toolbox.data.lists.corrections import DROP
 from ssl_toolbox.data.lists.paths import paths_from
 from ssl_toolbox.data.lists.spreadsheets import write_csv
-from ssl_toolbox.workflows.fitting.findings import Findings, LabelIssue, LabelRow
-from ssl_toolbox.workflows.fitting.folder import ISSUES, LABEL_COLUMNS, PREDICTIONS, TO_LABEL, labels_file
+from ssl_toolbox.workflows.fitting.findings import AnnotatorRow, Findings, LabelIssue, LabelRow, OpenVote
+from ssl_toolbox.workflows.fitting.folder import (
+    ANNOTATORS,
+    ISSUES,
+    LABEL_COLUMNS,
+    PREDICTIONS,
+    TO_LABEL,
+    TO_VOTE,
+    labels_file,
+)
 
 
 def write_issues(path: Path, issues: Sequence[LabelIssue], fill: str | None = None, home: Path | None = None) -> None:
@@ -28,6 +36,20 @@ def write_tables(folder: Path, out: Path, findings: Findings, labels: Sequence[L
     if named := findings.suggested_by_names:
         header, rows = [*header, "note"], [(*row, "model-labelled from the names" * (row[0] in named)) for row in rows]  # type: ignore[misc]
     write_csv(folder / TO_LABEL, header, seen_from(out, rows))
+    if findings.open_votes:
+        write_csv(
+            folder / TO_VOTE,
+            [*OpenVote._fields, "label"],
+            seen_from(out, ((*each, "") for each in findings.open_votes)),
+        )
+    if findings.annotators:
+        header = ["annotator", "votes", "accuracy", "low", "high", "typical_mistakes"]
+        write_csv(folder / ANNOTATORS, header, map(_annotator_cells, findings.annotators))
+
+
+def _annotator_cells(annotator: AnnotatorRow) -> tuple[Any, ...]:
+    mistakes = ", ".join(f"{true} as {voted} ({times})" for true, voted, times in annotator.mistakes)
+    return annotator.name, annotator.votes, *annotator.accuracy, mistakes
 
 
 def seen_from(out: Path, rows: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
