@@ -174,6 +174,8 @@ def build_dataset(
             source = renamed(source, settings.rename_classes)
         if settings.squash_beyond and not settings.cache_features:
             raise ConfigError("needs cache_features. Put SquashElongated first in the pipelines.", "squash_beyond")
+        if settings.squash_beyond and cfg.get("preload"):
+            raise ConfigError("needs whole images, but preload keeps central squares. Remove either.", "squash_beyond")
         pixel_range = apply_pixel_range(source, settings.pixel_range) if settings.pixel_range else None
     scaling = {"pixel_range": list(pixel_range)} if pixel_range else {}
     if not settings.cache_features:

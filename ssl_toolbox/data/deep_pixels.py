@@ -34,8 +34,9 @@ def colour_values(file: IO[bytes]) -> np.ndarray:
 def grey_values(image: Image.Image) -> np.ndarray:
     """With NaN wherever there is no data, by the file's own mark or a customary one."""
     values = np.array(image, dtype=np.float32)
-    declared = np.float32(getattr(image, "tag_v2", {}).get(_GDAL_NO_DATA_TAG, "nan"))
-    values[np.isin(values, [*_NO_DATA, declared]) | (abs(values) > 1e30)] = np.nan
+    declared = float(getattr(image, "tag_v2", {}).get(_GDAL_NO_DATA_TAG, "nan"))
+    marks = np.array([*_NO_DATA, declared]).clip(-1e30, 1e30).astype(np.float32)
+    values[np.isin(values, marks) | (abs(values) > 1e30)] = np.nan
     return values
 
 

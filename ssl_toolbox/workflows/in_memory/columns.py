@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -71,7 +70,7 @@ def frame_inputs(frame: Any, what: str) -> tuple[Any, dict[str, list[Any]]]:
     record = _first_record(frame, what)
     if _holds_features(record):
         if (column := _named(list(record), _LABEL_NAMES)) is not None:
-            raise DataError(f"{what} has '{column}' among its features. Give a pair (features, labels), without it.")
+            logger.warning("There is a column '%s' among the features of %s. Remove it if it is a label.", column, what)
         return frame.to_numpy(float, na_value=float("nan")) if as_array(frame).dtype == object else as_array(frame), {}
     extras = {name: list(frame[column]) for name, column in extra_columns(list(record)).items()}
     return list(frame[input_column(record, what)]), extras
@@ -102,9 +101,11 @@ def _first_record(frame: Any, what: str) -> dict[Any, Any]:
 
 
 def _holds_features(record: Mapping[Any, Any]) -> bool:
-    values = [plain(value) for value in record.values() if not isinstance(value, Path)]
-    numbers = [value for value in values if isinstance(value, Real) or value is None]
-    return len(numbers) == len(record) and _named(list(record), _INPUT_NAMES) is None
+    """Whole numbers beside an `id` are rather labels of the images that it names."""
+    values = [plain(value) for value in record.values()]
+    if not all(isinstance(value, Real) or value is None for value in values):
+        return False
+    return _named(list(record), _INPUT_NAMES) is None or any(isinstance(value, float) for value in values)
 
 
 def _named(columns: Sequence[Any], names: Sequence[str]) -> Any:

@@ -79,7 +79,7 @@ def test_a_root_starts_relative_paths(frame, tmp_path):
         assert [tuple(row.values()) for row in table(file)] == [(frame.path[9], "ant;cat"), (frame.path[5], "none")]
 
 
-def test_features_of_any_type_fit_and_predict(tmp_path):
+def test_features_of_any_type_fit_and_predict(tmp_path, caplog):
     labels = np.arange(30) % 3
     x = torch.eye(8)[labels] * 8 + torch.randn(30, 8, generator=torch.Generator().manual_seed(0))
     result = fit((x.bfloat16().requires_grad_(), pd.Series([pd.NA, *labels[1:]], dtype="Int64")), tmp_path / "run")
@@ -90,8 +90,8 @@ def test_features_of_any_type_fit_and_predict(tmp_path):
         assert result.predict(form) == labels.astype(str).tolist()
         with np.load(data_section((form, labels), None, None, tmp_path)["train"]) as stored:
             assert np.allclose(stored["features"], x)
-    with pytest.raises(UserError, match="'label' among its features"):
-        data_section((rows.assign(label=labels), labels), None, None, tmp_path)
+    assert data_section((rows.assign(id=7, label=labels), labels), None, None, tmp_path)["type"] == "Features"
+    assert "'label' among the features" in caplog.text
 
 
 def test_images_of_any_type_keep_their_pixels(saved):
