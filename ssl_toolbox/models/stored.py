@@ -20,7 +20,7 @@ def choose_network(networks: Mapping[str, Any], name: str) -> Network:
 
 
 def is_multi_label(checkpoint: Mapping[str, Any]) -> bool:
-    """Whether each logit is the log-odds of one of several labels. Older and foreign checkpoints lack the key."""
+    """Whether each logit is the log-odds of one of several labels. Other checkpoints lack the key."""
     return bool(checkpoint.get("multi_label"))
 
 

@@ -69,7 +69,7 @@ def _description(experiment: Experiment, record: Record) -> dict[str, Any]:
         # to predict
         "config": plain(experiment.cfg),
         "classes": experiment.data.classes,
-        "multi_label": experiment.data.multi_label,
+        **({"multi_label": True} if experiment.data.multi_label else {}),
         "model_context": experiment.model_context | experiment.model.rebuild_context(),
         "preprocessing": experiment.data.preprocessing,
         "reported": experiment.reported,
