@@ -18,8 +18,8 @@ from ssl_toolbox.labeling.space import principal_axes
 
 NEIGHBORS, HOPS = 10, 16
 _GRAPH_WIDTH = 128
-_STAYING = 0.6  # the share of a sample's own value that a hop keeps
-_FIRST_HOPS = 4
+_STAYING = 0.2  # the share of a sample's own value that a hop keeps
+_FIRST_HOPS = 2
 _PENALTY = 0.3
 
 

@@ -21,6 +21,7 @@ from ssl_toolbox.labeling.units import copy_weights, units_per_class
 from ssl_toolbox.labeling.votes import Annotator, Votes, rank_annotators
 
 _FEW_LABELS = 100
+_TOLERATED_LOSS = 1.5  # points
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,8 @@ class Solution(Solved):
         # With labels alone, a few cannot show that the graph hurts, and with very many it hardly matters.
         if self.smooths and (len(self.rows) < len(self.labels) or _FEW_LABELS < len(self.rows) <= self._evidence):
             self._gains["unlabeled"] = gain = self._gain_over(clean=self.cleans, smooth=False)
-            self.smooths = gain.value + gain.high >= 0  # that is, within one standard error
+            # A few labels must show a clear loss, since that is when the graph matters most.
+            self.smooths = gain.high >= 0 and (gain.value > -_TOLERATED_LOSS or len(self.rows) <= _FEW_LABELS)
 
     def _variant(self, clean: bool, smooth: bool) -> Ridge:
         if (clean, smooth) not in self._fits:

@@ -10,7 +10,7 @@ from torch import Tensor
 from ssl_toolbox.core.directions import FARTHEST, directions
 
 CHUNK_ROWS = 8192
-_EQUALISED_AXES = 30
+_EQUALISED_AXES, _EQUALISING = 30, 0.18  # an exponent of 0.5 would whiten them
 _OUTLIER = 10  # times the usual distance
 
 
@@ -38,7 +38,7 @@ class Space:
         mean = seen.mean(0)
         variances, axes = principal_axes(seen - mean, width)
         floor = variances[min(_EQUALISED_AXES, len(variances) // 2, len(sample) // 2)] + 1e-4 * variances[0] + 1e-12
-        stretch = (variances + floor) ** -0.25
+        stretch = (variances + floor) ** -_EQUALISING
         stretch /= (variances * stretch**2).sum().clamp_min(1e-6).sqrt()
         return cls(center, radius, height, mean, axes, stretch)
 

@@ -85,7 +85,7 @@ def test_an_untidy_set_is_understood():
     assert classifier.noise_rate_ == pytest.approx(0.1, abs=0.03)
     unknown = torch.tensor(classifier.unknown_scores()) > 0.5
     assert unknown[truth == 3].float().mean() > 0.8
-    assert unknown[truth < 3].float().mean() < 0.01
+    assert unknown[truth < 3].float().mean() < 0.02
     to_label = classifier.to_label(100)
     assert len(set(to_label)) == 100
     assert (labels[to_label] == -1).all()

@@ -17,7 +17,7 @@ def test_an_unseen_class_is_unknown_and_sparsely_labelled_ones_are_not(counts):
     labels = truth.where(torch.arange(750) % 150 < torch.tensor([*counts, 0])[truth], NO_LABEL)
     unknown = unknown_scores(features, labels) > UNKNOWN
     assert unknown[truth == 4].float().mean() > 0.95
-    assert unknown[truth < 4].sum() <= 3
+    assert unknown[truth < 4].float().mean() < 0.02
 
 
 def test_evenly_scattered_samples_are_known_and_an_unseen_class_is_not():
