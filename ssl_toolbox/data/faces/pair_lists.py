@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.lists import delimited
-from ssl_toolbox.data.lists.columns import NO, YES
+from ssl_toolbox.data.lists.columns import as_number
 from ssl_toolbox.data.lists.grids import LABEL_NAME, Grid, column_name
 from ssl_toolbox.data.lists.tables import is_delimited, read_grid
 from ssl_toolbox.data.lists.text import read_lines
 
 logger = logging.getLogger(__name__)
 
-_SAME = dict.fromkeys([*YES, "same"], True) | dict.fromkeys([*NO, "different"], False)
 _SAME_NAME = re.compile(rf"(is_?)?(same|match|genuine)\w*|{LABEL_NAME.pattern}")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _COUNTS = re.compile(r"\s*([0-9]{1,9})(?:[\s,;|]+([0-9]{1,9}))?[\s,;|]*")
@@ -63,20 +62,25 @@ def _path_pairs(grid: Grid) -> list[ListedPair]:
     pairs = []
     for line, cells in rows:
         place, paths = f"{grid.file}, line {line}", (cells[first], cells[second])
-        if not all(paths) or cells[same].casefold() not in _SAME:
+        if not all(paths) or (is_same := _answer(cells[same])) is None:
             raise DataError(
                 f"{place}: '{' '.join(cells).strip()[:200]}' is not {_LAYOUT}. "
                 "Put quotation marks around a value that holds the separator."
             )
-        pairs.append(ListedPair(place, paths, _SAME[cells[same].casefold()]))
+        pairs.append(ListedPair(place, paths, is_same))
     return pairs
+
+
+def _answer(cell: str) -> bool | None:
+    number = {"same": 1, "different": 0}.get(cell.casefold(), as_number(cell))
+    return number == 1 if number in (0, 1) else None
 
 
 def _same_column(grid: Grid, columns: dict[int, Sequence[str]]) -> int:
     named = [
         n for n, heading in enumerate(grid.headings) if n in columns and _SAME_NAME.fullmatch(column_name(heading))
     ]
-    binary = [n for n, column in columns.items() if 2 * sum(cell.casefold() in _SAME for cell in column) > len(column)]
+    binary = [n for n, column in columns.items() if 2 * sum(_answer(cell) is not None for cell in column) > len(column)]
     running = [str(row) for row in range(len(next(iter(columns.values()))))]
     candidates = [n for n in binary if n in named] or named or binary or list(columns)[:1]
     if len(candidates) > 1 and list(columns.get(0, ())) == running:

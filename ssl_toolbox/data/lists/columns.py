@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ssl_toolbox.core.errors import DataError, first_few, suggest
@@ -14,8 +15,15 @@ from ssl_toolbox.data.lists.tables import Row, Table
 logger = logging.getLogger(__name__)
 
 _ANNOTATOR_NAME = re.compile(r"(annotator|labell?er|rater|worker)(_?(id|name))?")
-YES = frozenset({"1", "1.0", "true", "yes"})
-NO = frozenset({"0", "0.0", "false", "no"})
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+def as_number(cell: str) -> float | None:
+    """A mark as any program writes it: 1, 1.0, 1e+00, TRUE or yes."""
+    try:
+        return float(cell)
+    except ValueError:
+        return _WORDS.get(cell.casefold())
 
 
 def annotator_column(table: Table, label_column: str | None) -> str | None:
@@ -73,24 +81,39 @@ def _one_hot(table: Table, filled: Sequence[str], named: Sequence[str], multi_la
     """None unless the labels are columns of 0 and 1, or of -1 and 1."""
     if named == ["label"] or len(filled) < 2:
         return None
-    values = {name: {row.cells[name].casefold() for row in table.rows} - {""} for name in filled}
-    no = NO if any(own & NO for own in values.values()) else {"-1", "-1.0"}
-    columns = [name for name in filled if values[name] <= YES | no]
+    counts = {name: Counter(row.cells[name] for row in table.rows if row.cells[name]) for name in filled}
+    number = {cell: as_number(cell) for own in counts.values() for cell in own}
+    columns = [
+        name
+        for name, own in counts.items()
+        if 2 * sum(count for cell, count in own.items() if number[cell] in (-1, 0, 1)) > own.total()
+    ]
     unused = [name for name in filled if name not in columns]
     if len(columns) < 2 or set(named) & set(unused) or (unused and not table.header_line):
         return None
     names = {name: table.headings.get(name) or str(number) for number, name in enumerate(columns)}
-    ticked = [[names[name] for name in columns if row.cells[name].casefold() in YES] for row in table.rows]
+    ticked = [[names[name] for name in columns if number.get(row.cells[name]) == 1] for row in table.rows]
     one_each = all(len(own) <= 1 for own in ticked)
     if not multi_label and len(named) == 1 and not (one_each and len(columns) > 2):  # a binary label beside flags
         return None
     if not multi_label and (unused or not table.header_line) and not one_each:
         return None
+    _check_marks(table, columns, {cell: number[cell] for name in columns for cell in counts[name]})
     level = logging.WARNING if unused else logging.INFO
     rest = f" Not used: {first_few(unused)}. If the labels are there, set label_column." if unused else ""
     logger.log(level, "%s: the columns %s are read as one-hot labels.%s", table.file, first_few(names.values()), rest)
     rows = [replace(row, cells={name: row.cells[name] for name in columns}) for row in table.rows]
     return _joined(table, rows, ticked, single=one_each and not multi_label)
+
+
+def _check_marks(table: Table, columns: Sequence[str], numbers: Mapping[str, float | None]) -> None:
+    valid = (0, 1) if 0 in numbers.values() else (-1, 1)
+    if stray := {cell for cell, number in numbers.items() if number not in valid}:
+        row, name = next((row, name) for row in table.rows for name in columns if row.cells[name] in stray)
+        raise DataError(
+            f"{table.place(row.line)}: '{row.cells[name]}' in the column '{name}' is neither {valid[0]} nor 1. "
+            "Correct it or, if the columns are not one-hot labels, set label_column."
+        )
 
 
 def _joined(table: Table, rows: Sequence[Row], ticked: Sequence[list[str]], single: bool) -> list[str]:

@@ -59,9 +59,10 @@ def read_list(
         labels = _label_sets(table, cells, exact_labels, [*known, *_whole_names(table, cells, voters)])
     else:
         labels = _single_labels(table, cells, exact_labels)
-    records = []
+    records, people = [], dict[str, str]()
     for row, path, label in zip(rows, find_paths(table.file, rows, root), labels, strict=True):
-        votes = (Vote(row.cells[voters] or None, label),) if voters and label else ()
+        person = people.setdefault(label_key(row.cells[voters]), row.cells[voters]) if voters else ""
+        votes = (Vote(person or None, label),) if voters and label else ()
         records.append(Record(path, label, row.cells.get("group") or None, row.line, votes=votes))
     return merge_rows(table.file, records, multi_label, keep_repeats)
 

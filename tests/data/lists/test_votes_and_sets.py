@@ -21,7 +21,7 @@ def write(tmp_path):
     return write
 
 
-VOTES = "path,annotator,label\na.png,ann,cat\na.png,bo,dog\na.png,,cat\nb.png,bo,cat\nb.png,bo,cat\nc.png,ann,\n"
+VOTES = "path,annotator,label\na.png,ann,cat\na.png,bo,dog\na.png,,cat\nb.png,bo,cat\nb.png,Bo,cat\nc.png,ann,\n"
 
 
 def test_votes_reach_the_samples_and_held_out_lists_take_the_majority(write, caplog):
@@ -65,6 +65,7 @@ SETS = {
     "a row a label": JOINED.replace(";", "\na.png,"),
     "no header": JOINED.replace(";", ",").removeprefix("path,label\n"),
     "one-hot": ONE_HOT,
+    "floats": ONE_HOT.replace("1", "1.000e+00"),
     "plus and minus": ONE_HOT.replace("0", "-1"),
     "votes": "path,annotator,label\na.png,x,cat;dog\na.png,y,dog\na.png,z,cat\n"
     "b.png,x,cat\nc.png,x,none\nd.png,x,\ne.png,y,dog\n",
@@ -94,6 +95,11 @@ def test_one_hot_rows_with_one_label_are_ordinary_but_flags_are_not_labels(write
     ]
     assert [each.label for each in read_list(write("path,class,seen\na.png,1,0\nb.png,0,1\n"))] == ["1", "0"]
     assert "--multi-label" not in caplog.text
+
+
+def test_a_stray_value_does_not_cost_a_one_hot_column(write):
+    with pytest.raises(DataError, match="line 3: 'n/a' in the column 'cat' is neither 0 nor 1"):
+        read_list(write(ONE_HOT.replace("b.png,1", "b.png,n/a")), multi_label=True)
 
 
 def test_spaces_part_labels_only_where_that_is_clear(write):
