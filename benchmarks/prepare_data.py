@@ -9,6 +9,10 @@
 | cifar10n_labels.npz    | CIFAR-10_human.pt: CIFAR-10N's label sets under their published names        |
 | omniglot.zip           | omniglot/images_background and images_evaluation, as alphabet/character/     |
 | flower_photos_160.zip  | flower_photos/, a folder per class                                           |
+| eurosat.zip            | eurosat/, a folder per class                                                 |
+| neu_steel.zip          | neu_steel/, a folder per class                                               |
+| labelme_crowd.zip      | labelme_crowd/: images/, truth.csv, and the crowd's votes.csv                |
+| scenes_multilabel.zip  | scenes_multilabel/: images/, labels.csv and labels_onehot.csv                |
 | lfw_112.zip            | lfw/: images/, a folder per person, and the lists of people and pairs        |
 | lfw_112.zip            | lfw_devtrain/: the people of peopleDevTrain.csv as RecordIO, at 56 px        |
 | orl_faces.zip          | orl_faces/, a folder per person                                              |
@@ -95,6 +99,10 @@ CONVERSIONS: list[tuple[str, str, Callable[[Path, Path], None]]] = [
     ("cifar10n_labels.npz", "CIFAR-10_human.pt", write_cifar10n),
     ("omniglot.zip", "omniglot", unzip),
     ("flower_photos_160.zip", "flower_photos", unzip),
+    ("eurosat.zip", "eurosat", unzip),
+    ("neu_steel.zip", "neu_steel", unzip),
+    ("labelme_crowd.zip", "labelme_crowd", unzip),
+    ("scenes_multilabel.zip", "scenes_multilabel", unzip),
     ("lfw_112.zip", "lfw", unzip),
     ("lfw_112.zip", "lfw_devtrain", pack_lfw_devtrain),
     ("orl_faces.zip", "orl_faces", unzip),

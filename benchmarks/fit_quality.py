@@ -1,0 +1,60 @@
+"""`fit`'s classifier beside a probe, label spreading, cleanlab and an earlier `fit`, on real images.
+
+    python benchmarks/fit_quality.py DATA_ROOT OUT [--parts PART...] [--rerun ours]
+
+DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`, and a clone with its history.
+
+| Part      | Measures                                                                                  |
+|-----------|-------------------------------------------------------------------------------------------|
+| few       | accuracy from four labels a class                                                         |
+| flipped   | accuracy and flagging with a fifth of the labels wrong                                    |
+| chosen    | labels that `to_label` asked for, against random ones                                     |
+| strangers | one set's images among another's unlabelled ones                                          |
+| untidy    | imbalance, wrong labels, an unseen class and copies, all at once                          |
+| cifar10n  | people's wrong labels, on 10,000 images                                                   |
+| refit     | the time to learn from 20 new answers; run it on an idle machine                          |
+| scale     | fit_scale.py, whose reading is not stored                                                 |
+
+Calibration and intervals are reported over those of the first three parts that ran, and for CIFAR-10N.
+"""
+
+import argparse
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+from fit_study import tables
+from fit_study.released import Released
+from fit_study.study import METHODS, Study
+
+PARTS = ("few", "flipped", "chosen", "strangers", "untidy", "cifar10n", "refit", "scale")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("out", type=Path, help="keeps each run's figures, so that none is repeated")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, metavar="PART")
+    parser.add_argument(
+        "--rerun", nargs="+", choices=METHODS, default=(), help="repeat these methods' runs in the parts"
+    )
+    parser.add_argument("--draws", type=int, default=10, help="seeds 1 to this; at most 3 for pairs of sets and untidy")
+    options = parser.parse_args()
+    out, runs = options.out.absolute(), {}
+    with closing(Released(out / "released")) as released:
+        study = Study(options.root.absolute(), out, options.draws, options.rerun, released)
+        for part in (part for part in options.parts if part != "scale"):
+            runs[part] = pd.DataFrame(getattr(study, part)())
+            print(f"## {part}\n\n{getattr(tables, part)(runs[part])}", end="", flush=True)
+    for parts in (PARTS[:3], ["cifar10n"]):
+        if ran := [part for part in parts if part in runs]:
+            pooled = pd.concat(runs[part] for part in ran)
+            print(f"## Calibration and intervals: {', '.join(ran)}\n\n{tables.honesty(pooled)}", end="", flush=True)
+    if "scale" in options.parts:
+        subprocess.run([sys.executable, Path(__file__).with_name("fit_scale.py")], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""From a method's answer to figures. Only this file looks at test labels. Shares are in percent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
+
+from fit_study.tasks import Task
+
+BINS = 10
+
+
+@dataclass
+class Answer:
+    """What a method says of a task. It leaves out what it does not offer.
+
+    Attributes:
+        guesses, confidence: for each test image.
+        flagged: the training rows whose labels it doubts.
+        pool_guesses, pool_confidence, unknown_scores: for each unlabelled training image. A guess of -1 is withheld.
+        interval, balanced_interval: the estimate of either accuracy, and its two bounds.
+        choices: what it settled on.
+    """
+
+    guesses: np.ndarray
+    confidence: np.ndarray | None = None
+    flagged: np.ndarray | None = None
+    pool_guesses: np.ndarray | None = None
+    pool_confidence: np.ndarray | None = None
+    unknown_scores: np.ndarray | None = None
+    interval: tuple[float, float, float] | None = None
+    balanced_interval: tuple[float, float, float] | None = None
+    noise_rate: float | None = None
+    choices: str = ""
+
+
+def figures_of(task: Task, answer: Answer) -> dict[str, float | str]:
+    hits, wrong = answer.guesses == task.test.truth, task.labeled & (task.given != task.train.truth)
+    figures = {
+        "labels": task.labeled.sum(),
+        "accuracy": 100 * hits.mean(),
+        "balanced accuracy": 100 * balanced_accuracy_score(task.test.truth, answer.guesses),
+    }
+    if answer.confidence is not None:
+        figures["ECE"] = calibration_error(answer.confidence, hits)
+        figures["overconfidence"] = 100 * (answer.confidence.mean() - hits.mean())
+    if answer.flagged is not None and wrong.any():
+        figures["flagging F1"] = 100 * f1_score(wrong, np.isin(np.arange(len(wrong)), answer.flagged))
+        figures["flags"], figures["noise"] = len(answer.flagged), 100 * wrong.sum() / task.labeled.sum()
+        if answer.noise_rate is not None:
+            figures["estimated noise"] = 100 * answer.noise_rate
+    for kind, interval in (("", answer.interval), ("balanced ", answer.balanced_interval)):
+        if interval is not None:
+            (value, low, high), actual = interval, figures[f"{kind}accuracy"]
+            figures[f"{kind}coverage"] = 100 * (low <= actual <= high)
+            figures[f"{kind}width"], figures[f"{kind}bias"] = high - low, value - actual
+    if answer.pool_guesses is not None and len(answer.pool_guesses):
+        figures |= _pool_figures(task.train.truth[~task.labeled], answer)
+    return {name: float(value) for name, value in figures.items()} | {"choices": answer.choices}
+
+
+def calibration_error(confidence: np.ndarray, hits: np.ndarray) -> float:
+    """The expected calibration error over bins of equal width, from 0 to 1."""
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    return np.abs(np.bincount(bins, confidence - hits)).sum() / len(hits)
+
+
+def _pool_figures(truth: np.ndarray, answer: Answer) -> dict[str, float]:
+    known, named = truth >= 0, answer.pool_guesses >= 0
+    rows = known & named
+    figures = {
+        "unlabelled ECE": calibration_error(answer.pool_confidence[rows], (answer.pool_guesses == truth)[rows]),
+        "others unnamed": 100 * (~named[known]).mean(),
+    }
+    if not known.all():
+        figures["strangers named"] = 100 * named[~known].mean()
+        figures["unknown AUROC"] = 100 * roc_auc_score(~known, answer.unknown_scores)
+    return figures

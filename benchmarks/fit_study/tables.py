@@ -1,0 +1,112 @@
+"""Markdown tables of the records: mean ± sample standard deviation over the draws."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import pandas as pd
+
+NAMES = {
+    "probe": "Logistic probe",
+    "spreading": "Label spreading",
+    "cleanlab": "cleanlab",
+    "released": "The earlier `fit`",
+    "ours": "`fit`",
+    "flowers": "Flowers",
+    "eurosat": "EuroSAT",
+    "labelme": "LabelMe",
+    "steel": "Steel",
+}
+
+
+def few(runs: pd.DataFrame) -> str:
+    return _by_set(runs, "accuracy", ["method"]) + _lead(runs, "spreading") + _lead(runs, "released")
+
+
+def flipped(runs: pd.DataFrame) -> str:
+    accuracy, flagging = _by_set(runs, "accuracy", ["method"]), _by_set(runs, "flagging F1", ["method"])
+    return accuracy + _lead(runs, "cleanlab") + flagging + _lead(runs, "cleanlab", "flagging F1")
+
+
+def chosen(runs: pd.DataFrame) -> str:
+    last = runs[runs.task.str.startswith("round") & (runs.labels == 100)]
+    pair = pd.concat([last, runs[runs.method == "released"]])
+    return _by_set(runs, "accuracy", ["method", "task"]) + _lead(pair, "released")
+
+
+def strangers(runs: pd.DataFrame) -> str:
+    figures, text = ["strangers named", "others unnamed", "unknown AUROC"], ""
+    for title, group in runs.groupby("task", sort=False):
+        text += f"{title}:\n\n" + _by_figure(group, figures, ["method", "set"])
+        if group.set.nunique() > 1:
+            text += _by_figure(group.groupby(["method", "seed"])[figures].mean().reset_index(), figures, ["method"])
+    return text
+
+
+def untidy(runs: pd.DataFrame) -> str:
+    figures = ["balanced accuracy", "flagging F1", "unknown AUROC", "strangers named", "others unnamed"]
+    return _by_figure(runs, [*figures, "balanced coverage", "balanced width"], ["method"])
+
+
+def cifar10n(runs: pd.DataFrame) -> str:
+    return _by_figure(runs, ["accuracy", "flagging F1", "flags", "noise", "estimated noise"], ["set", "method"])
+
+
+def refit(runs: pd.DataFrame) -> str:
+    def cell(seconds: pd.Series) -> str:
+        return f"{seconds.median():.2f}" + f" ({seconds.min():.2f}–{seconds.max():.2f})" * (len(seconds) > 1)
+
+    rows = _rows(runs, ["method", "step"], lambda group: map(cell, _groups(group, "set", "seconds")))
+    threads = " or ".join(map(str, runs.threads.unique()))
+    return _table([f"Seconds on {threads} threads, median (range)", *runs.set.unique()], rows)
+
+
+def honesty(runs: pd.DataFrame) -> str:
+    """Calibration and intervals: by task, by set, and over all fits."""
+    digits = {"ECE": 3, "unlabelled ECE": 3, "overconfidence": 1, "coverage": 1, "width": 1, "bias": 1}
+    runs = (
+        runs[runs.ECE.notna()].reindex(columns=["method", "task", "set", *digits]).sort_values("method", kind="stable")
+    )
+
+    def cells(group: pd.DataFrame) -> list[str]:
+        means = (f"{group[name].mean():.{count}f}".replace("nan", "") for name, count in digits.items())
+        return [str(len(group)), *means]
+
+    rows = [row for keys in (["task"], ["set"], []) for row in _rows(runs, ["method", *keys], cells)]
+    return _table(["", "Fits", *digits], rows)
+
+
+def _by_set(runs: pd.DataFrame, figure: str, keys: list[str]) -> str:
+    def cells(group: pd.DataFrame) -> Iterable[str]:
+        return map(_spread, [*_groups(group, "set", figure), group.groupby("seed")[figure].mean()])
+
+    return _table([figure, *map(NAMES.get, runs.set.unique()), "Mean"], _rows(runs[runs[figure].notna()], keys, cells))
+
+
+def _by_figure(runs: pd.DataFrame, figures: list[str], keys: list[str]) -> str:
+    return _table(["", *figures], _rows(runs, keys, lambda group: (_spread(group[name]) for name in figures)))
+
+
+def _lead(runs: pd.DataFrame, peer: str, figure: str = "accuracy") -> str:
+    """Paired by draw. The standard error speaks of other draws from the same 1,000 images."""
+    own, other = (runs[runs.method == method].set_index(["set", "seed"])[figure] for method in ("ours", peer))
+    gaps = dict(list((own - other).groupby("set", sort=False))) | {"mean": (own - other).groupby("seed").mean()}
+    leads = ", ".join(f"{NAMES.get(name, name)} {gap.mean():+.2f} ({gap.sem():.2f})" for name, gap in gaps.items())
+    ratio = f" Mean error {(100 - own.mean()) / (100 - other.mean()) - 1:+.1%}." * (figure == "accuracy")
+    return f"Lead over {peer} in {figure} (standard error): {leads}.{ratio}\n\n"
+
+
+def _groups(runs: pd.DataFrame, key: str, figure: str) -> list[pd.Series]:
+    return [values for _, values in runs.groupby(key, sort=False)[figure]]
+
+
+def _rows(runs: pd.DataFrame, keys: list[str], cells: Callable[[pd.DataFrame], Iterable[str]]) -> list[list[str]]:
+    groups = runs.groupby(keys, sort=False)
+    return [[", ".join(NAMES.get(name, name) for name in names), *cells(group)] for names, group in groups]
+
+
+def _spread(values: pd.Series) -> str:
+    return f"{values.mean():.1f}" + f" ± {values.std():.1f}" * (len(values) > 1) if values.notna().any() else ""
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n\n"

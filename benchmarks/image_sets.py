@@ -1,0 +1,91 @@
+"""The labelled sets that prepare_data.py writes, and their features under `fit`'s default backbone at 112 px."""
+
+import csv
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from ssl_toolbox.data.features.cache import cached_features
+from ssl_toolbox.data.images import load_image
+from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
+from ssl_toolbox.workflows.fitting.recipe import encoder_for
+
+FOLDERS = {"flowers": "flower_photos", "eurosat": "eurosat", "labelme": "labelme_crowd", "steel": "neu_steel"}
+IMAGE_SIZE, SAMPLE_SIZE = 112, 1000
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """`truth` numbers the classes in sorted order. `features` holds depths of the given `widths` side by side."""
+
+    paths: np.ndarray
+    truth: np.ndarray
+    features: np.ndarray
+    widths: list[int]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, paths=self.paths[rows], truth=self.truth[rows], features=self.features[rows])
+
+    def __add__(self, other: Self) -> Self:
+        columns = ("paths", "truth", "features")
+        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in columns})
+
+    @property
+    def last_block(self) -> np.ndarray:
+        return self.features[:, -self.widths[-1] :]
+
+
+def shuffled(root: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """All of a set's paths in a fixed order, and their classes. Defaults are chosen on the first `SAMPLE_SIZE`."""
+    folder = root / FOLDERS[name]
+    if name == "labelme":
+        with (folder / "truth.csv").open(newline="") as file:
+            class_of = {folder / row["path"]: row["label"] for row in csv.DictReader(file)}
+    else:
+        class_of = {path: path.parent.name for path in folder.glob("*/*.jpg")}
+    if not class_of:
+        raise FileNotFoundError(f"{folder} holds no images. Run prepare_data.py first.")
+    paths = np.array(sorted(class_of))[np.random.default_rng(12345).permutation(len(class_of))]
+    return paths, np.array([class_of[path] for path in paths])
+
+
+@cache
+def sample(root: Path, name: str) -> ImageSet:
+    """The images to measure on: the last of that order."""
+    paths, classes = shuffled(root, name)
+    return encoded(paths[-SAMPLE_SIZE:], classes[-SAMPLE_SIZE:])
+
+
+@cache
+def cifar(root: Path, split: str, count: int) -> ImageSet:
+    """The first images of CIFAR-10's official order."""
+    paths = sorted((root / "cifar10_files" / split).glob("*/*.jpg"), key=lambda path: int(path.stem))[:count]
+    return encoded(np.array(paths), np.array([path.parent.name for path in paths]))
+
+
+def encoded(paths: np.ndarray, classes: np.ndarray) -> ImageSet:
+    """Reads and fills the same feature cache as `fit`."""
+    encoder, fingerprint = _backbone()
+
+    def load(path: Path) -> torch.Tensor:
+        return encoder.crop(load_image(str(path), at_least=2 * IMAGE_SIZE).convert("RGB"))
+
+    batching = {"batch_size": encoder.inference_batch_size(), "lanes": encoder.inference_lanes()}
+    found = cached_features(list(paths), load, encoder.embed_crops, fingerprint, **batching)
+    if found.unreadable:
+        raise OSError(f"some images are unreadable: {found.unreadable}")
+    return ImageSet(paths, np.unique(classes, return_inverse=True)[1], found.values.numpy(), encoder.widths)
+
+
+@cache
+def _backbone() -> tuple[Encoder, str]:
+    encoder = encoder_for(DEFAULT_BACKBONE, IMAGE_SIZE, SAMPLE_SIZE, torch.device("cpu"))
+    return encoder, encoder.fingerprint()
