@@ -98,7 +98,10 @@ def _separator(texts: Sequence[str], finder: PathFinder) -> str:
         return _SPACES  # typed with a tab here and a space there
     if following:
         return following.most_common(1)[0][0]
-    # The path comes last or has no known extension, so look for a character that all rows have.
+    # The path comes last or has no known extension, so look at the header, or for a character that all rows have.
+    for each in () if rows or not texts else _SEPARATORS:
+        if len(headings := split(texts[0], each)) > 1 and any(map(_is_familiar, headings)):
+            return each
     rows = rows or list(texts[-5:])
     shared = [each for each in _SEPARATORS if all(len(split(text, each)) > 1 for text in rows)]
 

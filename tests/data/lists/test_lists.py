@@ -108,6 +108,7 @@ def test_each_form_gives_the_clean_result(folder, form):
         ("img/x, y.jpg 0\nimg/v1.jpg copy.jpg 1\n", [("img/x, y.jpg", "0"), ("img/v1.jpg copy.jpg", "1")]),
         ("img/a.jpg;tabby, cat\nimg/d.jpg;1,5\n", [("img/a.jpg", "tabby, cat"), ("img/d.jpg", "1,5")]),
         ("img/bare too 0\nimg/bare 1\n", [("img/bare too", "0"), ("img/bare", "1")]),
+        ('id,label,note\nimg/a,cat,"two\nlines"\n', [("img/a.jpg", "cat")]),
         ("img/bare,0\nimg/a.jpg,1\n", [("img/bare", "0"), ("img/a.jpg", "1")]),
         ("3 img/b c.JPG\nimg/a.jpg\n", [("img/b c.JPG", "3"), ("img/a.jpg", None)]),
         ("id image label\n9 img/b c.JPG cat\n", [("img/b c.JPG", "cat")]),
