@@ -12,7 +12,9 @@ _REFERENCES, _CHUNK_ROWS = 300, 1024
 # Of a sample's own distance, of its neighbours', of that of their averages, and of the neighbours' weak scores.
 _SHARES = (0.4, 0.3, 0.25, 0.45)
 _CLASS_SHARE = 0.5
-_DEVIATIONS, _LEAST_MARGIN, _MARGIN_OF_FEW = 1.85, 0.02, 1.1
+# A margin is so many spreads, a constant, and more for few labels. The spread of a few labels is unreliable, so the
+# first leans on its constant. The second is the smaller where distances hardly vary.
+_MARGINS = ((1.0, 0.3, 0.8), (2.5, 0.02, 1.2))
 
 
 def unknown_scores(
@@ -44,7 +46,7 @@ def unknown_scores(
     readings = torch.stack([own, around(own), around(remoteness(geometry.averaged_places)), weakness], 1)
     strangeness = readings @ torch.tensor(_SHARES)
     usual, high = strangeness[rows].quantile(torch.tensor([0.5, 0.85]))
-    margin = _DEVIATIONS * (high - usual) + _LEAST_MARGIN + _MARGIN_OF_FEW / len(rows) ** 0.5
+    margin = min(spreads * float(high - usual) + least + few / len(rows) ** 0.5 for spreads, least, few in _MARGINS)
     return torch.sigmoid(4 * ((strangeness - usual) / margin - 1))
 
 

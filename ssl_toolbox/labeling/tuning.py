@@ -26,7 +26,7 @@ class Prior(NamedTuple):
 # In each, the usual one stands first.
 SMOOTH_PRIORS = (Prior(5, 0.8), Prior(1, 0.5), Prior(0.3, 0.03), Prior(0.03, 0.03), Prior(5, 5))
 PLAIN_PRIORS = (Prior(0, 1.0), Prior(0, 0.05), Prior(0, 30))
-_MARGIN_A_DEPTH, _MARGIN_OF_A_PRIOR = 1.0, 4.0
+_MARGIN_A_DEPTH, _MARGIN_OF_A_PRIOR = 2.0, 4.0
 
 
 def choose_mix(mixes: Iterable[Mix], fit: Callable[[Mix], Ridge]) -> Mix:
