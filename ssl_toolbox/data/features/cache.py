@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any, SupportsBytes
 
 import numpy as np
-import platformdirs
 import torch
 from PIL import ExifTags, Image
 from torch import Tensor
@@ -27,11 +26,11 @@ from tqdm import tqdm
 
 from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.cache_folder import CACHE_VARIABLE, cache_folder
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_FOLDER_VARIABLE = "SSL_TOOLBOX_CACHE"
 _KEY_BYTES = 16
 _PIECE_ROWS = 256
 _UNREADABLE = (DataError, OSError, ValueError, SyntaxError, Image.DecompressionBombError)  # as Pillow raises them
@@ -168,7 +167,7 @@ class _Table:
                 "Set %s to a writable folder with free space.",
                 self.folder,
                 _reason(error.__cause__ or error),
-                _FOLDER_VARIABLE,
+                CACHE_VARIABLE,
             )
 
     def _read(self, path: Path) -> None:
@@ -193,10 +192,7 @@ class _Table:
 
 
 def _folder(fingerprint: str) -> Path:
-    root = os.environ.get(_FOLDER_VARIABLE) or platformdirs.user_cache_dir("ssl_toolbox", appauthor=False)
-    return (
-        Path(root).expanduser() / f"features-v{FORMAT_VERSION}" / hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
-    )
+    return cache_folder() / f"features-v{FORMAT_VERSION}" / hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
 
 
 def _content_key(image: Any) -> bytes:

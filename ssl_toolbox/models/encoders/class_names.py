@@ -32,6 +32,10 @@ class NameReader:
         """None for a backbone without a text tower."""
         if encoder.architecture.get("config", {}).get("model_type") not in _FAMILIES:
             return None
+        if encoder.image_size < encoder.native_size:
+            logger.warning(
+                "Class names suggest poorly below the backbone's own size. Use --image-size %d.", encoder.native_size
+            )
         from transformers import AutoModel, AutoTokenizer
 
         from ssl_toolbox.models.encoders.loading import quiet_transformers

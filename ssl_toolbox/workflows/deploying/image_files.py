@@ -16,7 +16,7 @@ from ssl_toolbox.data.images import load_image
 from ssl_toolbox.data.lists.folders import scan_unlabeled
 from ssl_toolbox.data.lists.paths import PathFinder
 from ssl_toolbox.data.lists.rows import is_clutter
-from ssl_toolbox.data.lists.tables import read_table
+from ssl_toolbox.data.lists.tables import EXPORT_SUFFIXES, read_table
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.workflows.outputs import check_replaceable
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 Images = str | Path | Sequence[str | Path]
 
-_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list")
+_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", *EXPORT_SUFFIXES)
 _BATCH_SIZE = 32
 
 
