@@ -43,7 +43,7 @@ def review(folder: str | Path, *, port: int | None = None, browser: bool = True)
         logger.info("Each answer is written to disk at once. Ctrl-C ends the review.")
         with _opened(server.address) if browser and _has_screen() else nullcontext():
             server.run()
-        if session.state()["unsaved"]:
+        if (state := session.state())["unsaved"] and not state["saving"]:
             logger.info("Your answers are kept, but the saved model lacks them. Save in the page, or run fit again.")
 
 

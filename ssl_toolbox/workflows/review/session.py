@@ -23,6 +23,7 @@ from ssl_toolbox.workflows.review.queues import Json, Queues, View
 
 logger = logging.getLogger(__name__)
 
+_USE_THE_TABLES = f"Fill in {folder.ISSUES} and {folder.TO_LABEL}, and pass them to `fit --corrections`."
 _BRIEF_REFIT = 0.6  # seconds. A page waits for a refit that takes no longer, and for the one before it.
 
 
@@ -51,6 +52,8 @@ class Session:
         files = folder.correction_files(_filled_in(out, folder.ISSUES, folder.TO_LABEL), out, plan.section)
         self._adviser = self._fitter.adviser([file for file in files if Path(file) != (out / folder.ANSWERS).resolve()])
         self.pixel_range = self._adviser.found.data.preprocessing.get("pixel_range")
+        if self._adviser.found.data.multi_label:
+            raise UserError(f"{out} has several labels an image, and the page gives one. {_USE_THE_TABLES}")
         self._payoff, self._lock = Payoff(), threading.Condition()
         self._desk = Desk(Ledger(out, plan, self._adviser.found), self._payoff)
         self._show(Outlook(self._adviser, Labelling.of(self._ledger)))
@@ -225,10 +228,7 @@ class _KeepingFitter(Fitter):
 
 def _reviewable(plan: Plan, out: Path) -> Plan:
     if plan.section.get("type") == "Features":
-        raise UserError(
-            f"{out} was fitted to feature vectors, so there are no images to show. "
-            f"Fill in {folder.ISSUES} and {folder.TO_LABEL}, and pass them to `fit --corrections`."
-        )
+        raise UserError(f"{out} was fitted to feature vectors, so there are no images to show. {_USE_THE_TABLES}")
     if "custom_imports" in plan.overrides:
         raise UserError(f"{out} was fitted with custom_imports, and review runs no code from a folder. Use fit.")
     return plan

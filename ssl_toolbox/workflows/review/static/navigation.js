@@ -67,7 +67,7 @@ export async function refresh() {
   assignKeys(false);
   drawSidebar();
   if (model.view && before.classes.length !== state.classes.length) drawBar();
-  if (before && state.saves > before.saves) tell("The model and the report are saved.");
+  if (before && state.saves > before.saves) tell(state.hasModel ? "The model and the report are saved." : "The report is saved. A model takes two classes.");
   for (const [job, problem] of Object.entries(state.problems)) {
     const failure = job === "save" ? "The model was not saved" : "The model could not learn from the last answers";
     if (problem !== before?.problems[job]) warn(`${failure}: ${problem} Your answers are kept.`);
@@ -82,7 +82,10 @@ export function poll(delay) {
     poll(2000);
     await refresh().catch((error) => error instanceof Refused && warn(error.message));
     const { view, state } = model;
-    const hasFilled = view && WORK.includes(view.queue) && !tilesOf().length && state.counts[view.queue];
-    if (state && !$("offline").open && !isLoading() && (!view || hasFilled)) await (view ? open(view) : openAddress());
+    if (!state || $("offline").open || isLoading()) return;
+    if (!view) return openAddress();
+    // An empty queue that fills only says so: a key meant for the empty page must not accept a grid.
+    const hasFilled = WORK.includes(view.queue) && !tilesOf().length && state.counts[view.queue] > 0;
+    if (hasFilled && !model.page.hasFilled) show(view, { ...model.page, hasFilled });
   }, delay);
 }

@@ -114,15 +114,17 @@ function drawEmpty(words) {
   }
   const working = WORK.includes(view.queue);
   const skipped = working && state.counts.skipped;
-  const onward = WORK.find((queue) => queue !== view.queue && state.counts[queue]);
+  const onward = page.hasFilled ? view.queue : WORK.find((queue) => queue !== view.queue && state.counts[queue]);
   let [heading, text] = words.empty;
-  if (!state.hasModel && ["suspects", "unknown"].includes(view.queue)) {
+  if (page.hasFilled) {
+    [heading, text] = ["There is more to see", "This queue has filled since you opened it."];
+  } else if (!state.hasModel && ["suspects", "unknown"].includes(view.queue)) {
     [heading, text] = ["There is no model yet", "This queue fills once two classes have a label."];
   } else if (skipped) {
     [heading, text] = ["Nothing more here", "Images that you skipped are set aside until you ask for them."];
   }
   const choices = el("div.choices", {},
-    working && onward && el("a.button.primary", { href: addressOf({ queue: onward }) }, `Go to ${QUEUES[onward].title}`),
+    working && onward && el("a.button.primary", { href: addressOf({ queue: onward }) }, page.hasFilled ? "Show it" : `Go to ${QUEUES[onward].title}`),
     working && !onward && state.unsaved && el("button.primary", { "data-do": "save" }, "Save the model and report"),
     skipped && el("button", { "data-do": "unskip" }, `Bring back ${number(skipped)} skipped`));
   const mark = working && state.hasModel ? "check" : view.queue === "class" ? "next" : view.queue;
