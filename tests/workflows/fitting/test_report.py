@@ -4,13 +4,13 @@ import io
 import json
 import os
 import re
-import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
 import torch
 from PIL import Image
+from support.browser import QUIET, chromium
 
 from ssl_toolbox.workflows.fitting.findings import Effect, Estimate, Findings, Interval, LabelIssue, Prediction
 from ssl_toolbox.workflows.fitting.report import write_report
@@ -168,13 +168,11 @@ document.body.textContent = JSON.stringify({
 })"></iframe>"""
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_in_a_browser_it_fits_a_phone_and_names_stay_text(untidy, tmp_path):
     (tmp_path / "measure.html").write_text(MEASURE % html.escape(page_of(untidy, tmp_path)), encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    flags = ["--headless", *QUIET, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [shutil.which("chromium"), *flags, (tmp_path / "measure.html").as_uri()]
+    command = [chromium(), *flags, (tmp_path / "measure.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, check=True, timeout=120, encoding="utf-8").stdout
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
     images = seen.pop("images")
