@@ -20,6 +20,19 @@ def save(path, name, seed):
     photo(name, seed).save(path)
 
 
+def lit_channels(folder):
+    """A label says that a colour channel is lit. The first image lacks "red", and the second has a wrong "red"."""
+    rng, lines = np.random.default_rng(0), ["path,labels"]
+    for number in range(112):
+        lit = [(1 + number % 7) >> bit & 1 for bit in range(3)]
+        blotches = rng.normal(40 + 170 * np.array(lit), 35, (4, 4, 3)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(blotches).resize((16, 16), Image.Resampling.NEAREST).save(folder / f"{number}.png")
+        names = ";".join(name for name, on in zip(["red", "green", "blue"], lit, strict=True) if on)
+        lines.append(f"{number}.png,{ {0: 'none', 1: 'red;green'}.get(number, names) if number < 98 else '' }")
+    (folder / "list.csv").write_text("\n".join(lines))
+    return folder
+
+
 def table(path):
     with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))

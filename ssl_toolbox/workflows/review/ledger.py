@@ -10,7 +10,7 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.lists.corrections import DROP
 from ssl_toolbox.data.lists.paths import identities
-from ssl_toolbox.data.lists.rows import label_key
+from ssl_toolbox.data.lists.rows import join_labels, label_key, split_labels
 from ssl_toolbox.workflows.fitting.plan import Plan
 from ssl_toolbox.workflows.fitting.survey import Survey
 from ssl_toolbox.workflows.review.answers import AnswerFile
@@ -21,6 +21,8 @@ _LONGEST_NAME = 200
 
 class Ledger:
     """An image's id is its position in `paths`. It keeps it when a save renumbers the survey's rows.
+
+    With several labels an image, each of `classes` is a set of them, as text. A new set needs no creating.
 
     Args:
         found: the data without the page's answers, so that each can be taken back.
@@ -40,9 +42,9 @@ class Ledger:
         self.paths = list(self.id_of)
         count = len(self.paths)
         self._base, self._base_confirmed = np.full(count, GONE), np.zeros(count, bool)
-        self._base[self.ids], self._base[dropped] = found.samples.labels.numpy(), DROPPED
+        self._base[self.ids], self._base[dropped] = found.answers[0].numpy(), DROPPED
         self._base_confirmed[self.ids], self._base_confirmed[dropped] = found.confirmed.numpy(), True
-        self._base_classes = found.data.classes
+        self._base_classes, self.multi_label = found.answers[1], found.data.multi_label
         self.revisions, self.skipped = np.zeros(count, int), np.zeros(count, bool)
         if earlier:
             self.revisions[: len(earlier.paths)], self.skipped[: len(earlier.paths)] = (
@@ -67,7 +69,10 @@ class Ledger:
         return [self.id_of[path] for path in self.file.labels if path in self.id_of]
 
     def current_name(self, name: str) -> str:
-        return self.plan.renamed.get(name, name)
+        renamed = self.plan.renamed
+        if self.multi_label and name != DROP:
+            return join_labels(renamed.get(each, each) for each in split_labels(name))
+        return renamed.get(name, name)
 
     def number_of(self, name: str) -> int:
         """Of a class, by its present or a former name, in any spelling that `fit` would take for it."""
@@ -77,6 +82,8 @@ class Ledger:
 
     def answer_for(self, name: str) -> str:
         """What to write for a class or for "drop"."""
+        if label_key(name) != DROP and self.multi_label:
+            return join_labels(self.classes[self.number_of(each)] for each in split_labels(name))
         if label_key(name) != DROP:
             return self.classes[self.number_of(name)]
         if any(label_key(each) == DROP for each in [*self._base_classes, *self.plan.renamed]):
@@ -93,15 +100,18 @@ class Ledger:
             self._lay(image, label)
 
     def create_class(self, name: str) -> None:
+        self._require_single(name)
         self.adopt(self.plan.with_class(self._unused(name)))
 
     def rename_class(self, old: str, new: str) -> None:
+        self._require_single(old, new)
         number = self.number_of(old)
         # A class may take back a former name, or change its case.
         name = _checked(new) if self._find(new) == number else self._unused(new)
         self.adopt(self.plan.with_class_renamed(self.classes[number], name))
 
     def merge_classes(self, old: str, into: str) -> None:
+        self._require_single(old, into)
         one, other = self.number_of(old), self.number_of(into)
         if one == other:
             raise DataError("a class cannot be merged with itself. Choose another.")
@@ -113,6 +123,10 @@ class Ledger:
         plan.write(self._out, self._out)
         self.plan = plan
         self._derive()
+
+    def _require_single(self, *names: str) -> None:
+        if self.multi_label and (sets := [name for name in names if ";" in name or len(split_labels(name)) != 1]):
+            raise DataError(f"'{sets[0]}' stands for a set of labels. Name a single one.")
 
     def _numbered(self, paths: Iterable[str]) -> np.ndarray:
         identity = identities()

@@ -48,16 +48,14 @@ class Outlook:
 
     def __init__(self, adviser: Adviser, asked: Labelling) -> None:
         self.advice = advice = adviser.advise(asked.labels, asked.classes, asked.confirmed)
-        self.classes, self._ids, solution = asked.classes, asked.ids, advice.solution
+        self.classes, self._ids, solution = advice.classes, asked.ids, advice.solution
 
         def by_id(values: Tensor, otherwise: float = 0) -> np.ndarray:
             spread = np.full(asked.size, otherwise, values.numpy().dtype)
             spread[asked.ids] = values.numpy()
             return spread
 
-        best_two = solution.guesses[0] if solution else torch.full((len(asked.ids), 2), NO_LABEL)
-        runners_up = best_two[:, 1].where(best_two[:, 0] == advice.guesses, best_two[:, 0])
-        self.guesses, self.runners_up = by_id(advice.guesses, NO_LABEL), by_id(runners_up, NO_LABEL)
+        self.guesses, self.runners_up = by_id(advice.guesses, NO_LABEL), by_id(advice.runners_up, NO_LABEL)
         self.confidence, self.by_names = by_id(advice.confidence), by_id(advice.by_names)
         self.wrong, self.flagged = by_id(advice.wrong), by_id(advice.flagged)
         self.suggested, self.unknown_scores = by_id(advice.suggested, NO_LABEL), by_id(advice.unknown_scores)

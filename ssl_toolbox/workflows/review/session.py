@@ -49,11 +49,9 @@ class Session:
 
     def __init__(self, out: Path, plan: Plan) -> None:
         self.out, self._fitter = out, _KeepingFitter(out, plan)
-        files = folder.correction_files(_filled_in(out, folder.ISSUES, folder.TO_LABEL), out, plan.section)
+        files = folder.correction_files(_filled_in(out, *folder.REVIEW_FILES), out, plan.section)
         self._adviser = self._fitter.adviser([file for file in files if Path(file) != (out / folder.ANSWERS).resolve()])
         self.pixel_range = self._adviser.found.data.preprocessing.get("pixel_range")
-        if self._adviser.found.data.multi_label:
-            raise UserError(f"{out} has several labels an image, and the page gives one. {_USE_THE_TABLES}")
         self._payoff, self._lock = Payoff(), threading.Condition()
         self._desk = Desk(Ledger(out, plan, self._adviser.found), self._payoff)
         self._show(Outlook(self._adviser, Labelling.of(self._ledger)))
@@ -72,6 +70,7 @@ class Session:
                 "run": str(self.out),
                 "classes": [{"name": name, "count": size} for name, size in zip(ledger.classes, sizes, strict=True)],
                 "counts": counts | {"labelled": sum(sizes), "images": int((ledger.labels >= NO_LABEL).sum())},
+                "multiLabel": ledger.multi_label,
                 "hasModel": outlook.has_model,
                 "estimate": outlook.estimate and outlook.estimate._asdict(),
                 "trend": self._payoff.trend(),
@@ -209,7 +208,7 @@ class Session:
     def _save(self) -> None:
         self._fitter.plan = self._ledger.plan
         # The page's answers go last: they were given with the others in view.
-        self._fitter.run_round(_filled_in(self.out, folder.ISSUES, folder.TO_LABEL, folder.ANSWERS))
+        self._fitter.run_round(_filled_in(self.out, *folder.REVIEW_FILES, folder.ANSWERS))
         adviser = self._fitter.latest
         ledger = Ledger(self.out, self._fitter.plan, adviser.found, self._ledger)
         outlook = Outlook(adviser, Labelling.of(ledger))

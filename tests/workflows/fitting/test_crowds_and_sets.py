@@ -3,10 +3,8 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
-from support.fitting import COLOURS, fill, table
+from support.fitting import COLOURS, fill, lit_channels, table
 
 import ssl_toolbox
 from ssl_toolbox import UserError, export_data, fit
@@ -21,7 +19,7 @@ def assert_the_recipe_repeats(out, scratch):
 
 
 def test_the_consensus_overrules_two_annotators_who_share_a_mistake(home, options, tmp_path):
-    truth = {path: list(COLOURS)[int(path.name[0])] for path in sorted((home / "photos").glob("[0N=]*/?-*.png"))}
+    truth = {path: list(COLOURS)[int(path.name[0])] for path in sorted((home / "photos").glob("*/?-*.png"))}
     lines = ["path,annotator,label"]
     for number, (path, name) in enumerate(truth.items()):
         mistaken = "007" if name == "NA" else name
@@ -36,23 +34,14 @@ def test_the_consensus_overrules_two_annotators_who_share_a_mistake(home, option
     assert consensus == {path.name: name for path, name in truth.items()}
     ranking = table(result.out / "annotator_ranking.csv")
     assert [row["annotator"] for row in ranking] == ["ann", "cy", "di", "bo"]
-    assert (ranking[0]["typical_mistakes"], ranking[2]["typical_mistakes"]) == ("", "NA as 007 (20)")
+    assert (ranking[0]["typical_mistakes"], ranking[2]["typical_mistakes"]) == ("", "NA as 007 (30)")
     assert "Typical mistakes" in (result.out / "report.html").read_text()
     assert_the_recipe_repeats(result.out, tmp_path / "again")
 
 
 @pytest.fixture(scope="module")
 def channels(tmp_path_factory):
-    """A label says that a colour channel is lit. The first image lacks "red", and the second has a wrong "red"."""
-    folder, rng, lines = tmp_path_factory.mktemp("channels"), np.random.default_rng(0), ["path,labels"]
-    for number in range(112):
-        lit = [(1 + number % 7) >> bit & 1 for bit in range(3)]
-        blotches = rng.normal(40 + 170 * np.array(lit), 35, (4, 4, 3)).clip(0, 255).astype(np.uint8)
-        Image.fromarray(blotches).resize((16, 16), Image.Resampling.NEAREST).save(folder / f"{number}.png")
-        names = ";".join(name for name, on in zip(["red", "green", "blue"], lit, strict=True) if on)
-        lines.append(f"{number}.png,{ {0: 'none', 1: 'red;green'}.get(number, names) if number < 98 else '' }")
-    (folder / "list.csv").write_text("\n".join(lines))
-    return folder
+    return lit_channels(tmp_path_factory.mktemp("channels"))
 
 
 def test_several_labels_an_image_from_the_list_to_the_model(channels, options, tmp_path):

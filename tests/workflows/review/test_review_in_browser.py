@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.browser import QUIET, chromium
+from support.fitting import lit_channels, table
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
-from ssl_toolbox import load
+from ssl_toolbox import fit, load
 from ssl_toolbox.workflows.fitting.plan import Plan
 from ssl_toolbox.workflows.review.server import Server, listening
 from ssl_toolbox.workflows.review.session import open_session
@@ -244,3 +245,22 @@ def test_a_killed_server_loses_no_answer_that_was_shown_as_done(run, serve, visi
     tile(page, "wrong0.png").get_by_role("button", name="Take back").click()
     expect(page.locator(".tile.changed")).to_have_count(1)
     assert on_disk(run) == {}
+
+
+def test_choosing_adds_or_removes_one_of_several_labels(project, run, serve, visit, tmp_path):
+    out = tmp_path / "sets"
+    fit(lit_channels(tmp_path) / "list.csv", out, multi_label=True, backbone=str(project.parent / "net"), image_size=16)
+    page = visit(serve(out))
+    assert sorted(names(page.locator(".tile"))) == ["0.png", "1.png"]
+    for image, label, deed in (("0.png", "blue", "Add"), ("1.png", "green", "Remove")):
+        tile(page, image).get_by_role("button", name="Choose a class").click()
+        page.get_by_role("option", name=f"{label} {deed}").click()
+        expect(tile(page, image)).to_contain_class("changed")
+    expect(page.locator("#activity")).to_have_text("Answers are on disk")
+    expected = {"0.png": "blue;red", "1.png": "none"}
+    assert on_disk(out) == expected
+
+    page.get_by_role("button", name="Save model").click()
+    expect(page.locator("#activity")).to_have_text("Model and report saved")
+    corrected = [row for row in table(out / "labels.csv") if row["source"] == "corrected"]
+    assert {Path(row["path"]).name: row["label"] for row in corrected} == expected

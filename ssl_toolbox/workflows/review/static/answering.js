@@ -3,6 +3,7 @@
 import { $, counted, name } from "./dom.js";
 import { focusGrid, redraw, setCurrent } from "./grid.js";
 import { DROP, isOpen, model, selected, tilesOf } from "./model.js";
+import { sharedLabels, toggling } from "./label_sets.js";
 import { isLoading, open, refresh, show } from "./navigation.js";
 import { pick } from "./picker.js";
 import { post, Refused } from "./server.js";
@@ -43,19 +44,21 @@ export function giveAlternative() {
 
 export async function choose(tiles = targets()) {
   if (!tiles.length) return;
-  const title = tiles.length > 1 ? `Class for ${tiles.length} images` : ["Class for ", name(tiles[0].name)];
-  const first = [tiles[0].alternative, tiles[0].proposal, ...model.keyed];
-  const choice = await pick(title, { first, forImages: true });
+  const { multiLabel } = model.state;
+  const lead = multiLabel ? "Add or remove a label for " : "Class for ";
+  const title = [lead, tiles.length > 1 ? `${tiles.length} images` : name(tiles[0].name)];
+  const first = multiLabel ? [] : [tiles[0].alternative, tiles[0].proposal, ...model.keyed];
+  const choice = await pick(title, { first, forImages: true, present: multiLabel ? sharedLabels(tiles) : undefined });
   if (!isViewing()) focusGrid();
   if (choice?.command) return choice.command === "drop" ? give(DROP, tiles) : skip(tiles);
-  if (choice?.label) return give(choice.label, tiles);
-  if (choice) {
-    await act(tiles, async () => {
-      const created = await post("create", { name: choice.create });
-      await refresh();
-      await send(tiles.map((tile) => [tile, created.name]));
-    });
-  }
+  if (!choice) return;
+  const answersFor = multiLabel ? toggling(tiles) : (label) => tiles.map((tile) => [tile, label]);
+  await act(tiles, async () => {
+    if (choice.label) return send(answersFor(choice.label));
+    const created = await post("create", { name: choice.create });
+    await refresh();
+    await send(answersFor(created.name));
+  });
 }
 
 /** The tiles are unticked at once: should the answer fail, accepting must not give them the class it was to replace. */

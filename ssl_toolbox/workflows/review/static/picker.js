@@ -1,6 +1,7 @@
 // Choosing a class by typing, and the dialog that asks for a name or a yes.
 
 import { $, clipped, el, fill, icon, key, name, number } from "./dom.js";
+import { labelsOf } from "./label_sets.js";
 import { dot, model } from "./model.js";
 import { Refused, Unreachable } from "./server.js";
 import { sentence } from "./toast.js";
@@ -12,10 +13,12 @@ const spelling = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, 
 /**
  * Resolves to {label}, {create}, {command}, or null if it was cancelled.
  * `first` are the classes to list first. `forImages` also offers to create a class, to drop and to skip.
+ * With several labels an image, only single ones are listed, and `present` are those that choosing would remove.
  */
-export function pick(title, { first = [], without, forImages = false }) {
+export function pick(title, { first = [], without, forImages = false, present }) {
   const [dialog, input] = [$("picker"), $("picker-input")];
-  const classes = model.state.classes.map((each, position) => ({ ...each, position })).filter((each) => each.name !== without);
+  const isOffered = (each) => each.name !== without && (!model.state.multiLabel || labelsOf(each.name).length === 1);
+  const classes = model.state.classes.map((each, position) => ({ ...each, position })).filter(isOffered);
   let choices, active;
   fill($("picker-title"), title);
   input.value = "";
@@ -32,7 +35,7 @@ export function pick(title, { first = [], without, forImages = false }) {
     input.oninput = () => {
       const typed = input.value.trim();
       const found = matches(classes, typed, first);
-      choices = [...found.slice(0, LISTED).map(classChoice), ...(forImages ? otherChoices(classes, typed) : [])];
+      choices = [...found.slice(0, LISTED).map((each) => classChoice(each, present)), ...(forImages ? otherChoices(classes, typed) : [])];
       choices.forEach((choice, n) => {
         const events = { onclick: () => finish(choice), onpointermove: () => activate(n) };
         choice.node = el("div", { role: "option", id: `option-${n}`, ...events }, choice.content);
@@ -55,8 +58,9 @@ export function pick(title, { first = [], without, forImages = false }) {
   });
 }
 
-function classChoice({ name: label, count, position }) {
-  return { label, content: [dot(label, position), clipped(label), el("span.count", {}, number(count))] };
+function classChoice({ name: label, count, position }, present) {
+  const aside = present ? (present.includes(label) ? "Remove" : "Add") : number(count);
+  return { label, content: [dot(label, position), clipped(label), el("span.count", {}, aside)] };
 }
 
 /** A new class comes after every class that might be meant, so that a slip of the finger makes none. */
