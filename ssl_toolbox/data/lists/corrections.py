@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 Files = str | Path | Sequence[str | Path]
 
 DROP = "drop"
-GATHERED = "corrections.csv"
-"""Where `fit` keeps earlier answers, whose images may well have been moved into their class folders since."""
+GATHERED, REVIEWED = "corrections.csv", "review_answers.csv"
+"""Where `fit` and the review page keep answers, whose images may well have been moved or deleted since."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _row_finder(samples: Samples, identity: Callable[[str], str]) -> Callable[[s
 def _report_unused(unused: Sequence[Correction], total: int) -> None:
     if unused:
         problem = f"these corrections name no training image: {first_few(each.place for each in unused)}."
-        if len(unused) == total and not all(GATHERED in each.place for each in unused):
+        if len(unused) == total and not all(GATHERED in each.place or REVIEWED in each.place for each in unused):
             raise DataError(f"{problem} If the images have moved, correct the paths.")
         logger.warning("Not applied, as %s", problem)
 

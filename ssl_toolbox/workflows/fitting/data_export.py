@@ -19,7 +19,7 @@ from ssl_toolbox.core.files import remedy_for
 from ssl_toolbox.data.lists.spreadsheets import FORMULA
 from ssl_toolbox.engine.reporting.transcript import transcript
 from ssl_toolbox.workflows.fitting.findings import LabelRow
-from ssl_toolbox.workflows.fitting.folder import correction_files
+from ssl_toolbox.workflows.fitting.folder import correction_files, filled_in
 from ssl_toolbox.workflows.fitting.plan import Plan
 from ssl_toolbox.workflows.fitting.rounds import Fitter
 from ssl_toolbox.workflows.outputs import made_folder
@@ -78,7 +78,7 @@ def _current_labels(run: Path, out: Path) -> list[LabelRow]:
     if plan.section["type"] == "ImageFolder" and out.resolve().is_relative_to(Path(plan.section["root"]).resolve()):
         raise RunFolderError(f"{out} lies among the images, where it would be taken for a class. Choose another --out.")
     fitter = Fitter(run, plan)
-    advice = fitter.adviser(correction_files([], run, plan.section)).advise()
+    advice = fitter.adviser(correction_files(filled_in(run), run, plan.section)).advise()
     return advice.label_rows(advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist()))
 
 

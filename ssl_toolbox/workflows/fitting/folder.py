@@ -10,9 +10,9 @@ from typing import Any
 import filelock
 
 from ssl_toolbox.core.checkpoint import BEST, LATEST, METRICS, leave_out_shared
-from ssl_toolbox.core.errors import CheckpointError, DataError, Interrupted, RunFolderError
+from ssl_toolbox.core.errors import CheckpointError, DataError, Interrupted, RunFolderError, first_few
 from ssl_toolbox.core.files import remedy_for
-from ssl_toolbox.data.lists.corrections import GATHERED, read_corrections
+from ssl_toolbox.data.lists.corrections import GATHERED, REVIEWED, read_corrections
 from ssl_toolbox.engine.saving.run_folder import CONFIG, LOG, RunFolder
 from ssl_toolbox.engine.stopping import StopRequest
 from ssl_toolbox.workflows.outputs import begins_with
@@ -23,7 +23,7 @@ RECIPE, REPORT, CORRECTIONS = "recipe.py", "report.html", GATHERED
 ISSUES, PREDICTIONS, TO_LABEL, GUESSES = "label_issues.csv", "predictions.csv", "to_label.csv", "guesses.npz"
 LABELS, LABEL_COLUMNS = "labels.csv", ("path", "label", "source", "confidence")
 ANNOTATORS, TO_VOTE = "annotator_ranking.csv", "to_vote.csv"
-PLAN, ANSWERS = "fit_plan.json", "review_answers.csv"
+PLAN, ANSWERS = "fit_plan.json", REVIEWED
 REVIEW_FILES = (ISSUES, TO_LABEL, TO_VOTE)
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
@@ -83,8 +83,8 @@ def held(out: Path) -> Iterator[None]:
 def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[str, Any]) -> list[str]:
     """The given review files, after the answers that their own runs, and the run in `out`, had been given."""
     files = [Path(file).expanduser().resolve() for file in given]
-    for review in ((out / name).resolve() for name in REVIEW_FILES):
-        if review not in files and has_answers(review):
+    for review in filled_in(out):
+        if review not in files:
             raise RunFolderError(f"{review} has been filled in. Pass it to --corrections, or choose another --out.")
     if files and not (answers := read_corrections(files)):
         logger.warning("The corrections change nothing: no row has anything in its 'label' column.")
@@ -99,10 +99,25 @@ def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[st
                 earlier.append(folder / CORRECTIONS)
             else:
                 logger.warning("The earlier answers in %s are for other data, and do not apply.", folder / CORRECTIONS)
-    if has_answers(reviewed := (out / ANSWERS).resolve()):
-        logger.info("The answers given in the browser apply too.")
-        earlier.append(reviewed)
+        if (reviewed := (folder / ANSWERS).resolve()) not in files and has_answers(reviewed):
+            files = _with_page_answers(files, reviewed)
     return [str(file) for file in (*earlier, *files)]
+
+
+def _with_page_answers(files: list[Path], reviewed: Path) -> list[Path]:
+    """They follow their own run's review files, which the page had in view."""
+    logger.info("The answers given in the browser apply too.")
+    seen = [file for file in files if file.parent == reviewed.parent and file.name in (*REVIEW_FILES, CORRECTIONS)]
+    in_page, in_tables = read_corrections(reviewed), read_corrections([f for f in seen if f.name != CORRECTIONS])
+    if changed := [each.place for image, each in in_tables.items() if in_page.get(image, each).label != each.label]:
+        logger.warning("The review page has other answers than %s, and its own apply.", first_few(changed))
+    position = files.index(seen[-1]) + 1 if seen else 0
+    return [*files[:position], reviewed, *files[position:]]
+
+
+def filled_in(out: Path) -> list[Path]:
+    """The review files that someone has written into."""
+    return [(out / name).resolve() for name in REVIEW_FILES if has_answers(out / name)]
 
 
 def has_answers(review: Path) -> bool:

@@ -1,6 +1,7 @@
 """What stays the same from round to round. A folder keeps it as JSON, so that opening one runs no code."""
 
 import json
+import logging
 import os
 import unicodedata
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from ssl_toolbox.data.lists.corrections import DROP
 from ssl_toolbox.data.lists.folders import holds_sorted_images
 from ssl_toolbox.data.lists.rows import label_key
 from ssl_toolbox.workflows.fitting.folder import PLAN, is_fit_folder
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -61,7 +64,7 @@ class Plan:
         section = {key: value for key, value in config["data"].items() if "pipeline" not in key}
         for key in ("corrections", "cache_features", "batch_size", "mu", "eval_batch_size", "num_workers"):
             section.pop(key, None)
-        model, origin = config["model"], section["root"] if section["type"] == "ImageFolder" else section["train"]
+        model, origin = config["model"], _source_of(section)
         return cls(
             origin, section, model.get("backbone"), model.get("image_size"), model.get("finetune", 0), config["seed"]
         )
@@ -75,17 +78,27 @@ class Plan:
     def continuing(self, out: Path, classes: Sequence[str]) -> Self:
         """With these classes, and with what the rounds in `out` settled about theirs."""
         plan, section = self, self.section
-        earlier = self.read(out) if (out / PLAN).exists() and is_fit_folder(out) else replace(self, section={})
-        if earlier.origin == self.origin or Path(earlier.origin).name == Path(self.origin).name:
-            plan = replace(plan, classes=earlier.classes, renamed=earlier.renamed)
+        earlier = self.read(out) if (out / PLAN).exists() and is_fit_folder(out) else self
+        if earlier.origin == self.origin or Path(_source_of(earlier.section)).name == Path(_source_of(section)).name:
+            plan = plan.with_classes_of(earlier)
             if section.get("pixel_range") and (kept := earlier.section.get("pixel_range")):
                 plan = replace(plan, section=(section := section | {"pixel_range": kept}))
+        elif earlier.renamed:
+            logger.warning("The classes that were renamed or merged in %s were of other data, and are not now.", out)
         if section["type"] == "ImageFolder" and (
             classes or earlier.section.get("unsorted") or not holds_sorted_images(section["root"])
         ):
             plan = replace(plan, section=section | {"unsorted": True})
         for name in [classes] if isinstance(classes, str) else classes:
             plan = plan.with_class(str(name))
+        return plan
+
+    def with_classes_of(self, other: Self) -> Self:
+        """Another run's answers use its names for the classes."""
+        plan = replace(self, classes=list(dict.fromkeys([*self.classes, *other.classes])))
+        for old, new in other.renamed.items():
+            if old not in plan.renamed:
+                plan = plan.with_class_renamed(old, plan.renamed.get(new, new))
         return plan
 
     def data_section(self) -> dict[str, Any]:
@@ -113,3 +126,7 @@ class Plan:
                     f"'{former}' is the former name of '{now}', which your files still use. Choose another."
                 )
         return name
+
+
+def _source_of(section: dict[str, Any]) -> str:
+    return os.path.normpath(section["root"] if section["type"] == "ImageFolder" else section["train"])

@@ -78,6 +78,9 @@ class Fitter:
         files = folder.correction_files(
             [*_listed(draft["data"].get("corrections")), *corrections], out, self.plan.section
         )
+        for run in dict.fromkeys(Path(file).parent for file in files):
+            if (run / folder.PLAN).exists() and not run.is_relative_to(out.resolve()):
+                self.plan = self.plan.with_classes_of(Plan.read(run))
         adviser, notices = self._with_spelling_settled(files)
         found, advice = adviser.found, adviser.advise()
         model, pixel_range = found.config["model"], found.data.preprocessing.get("pixel_range")

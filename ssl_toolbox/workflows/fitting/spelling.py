@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ssl_toolbox.core.errors import nearest
 from ssl_toolbox.workflows.fitting.plan import Plan
-from ssl_toolbox.workflows.fitting.survey import Survey, class_sizes
+from ssl_toolbox.workflows.fitting.survey import Survey, class_sizes, listing
 
 
 class NearMiss(NamedTuple):
@@ -40,7 +40,9 @@ def near_misses(found: Survey, plan: Plan) -> list[NearMiss]:
             rivals = (each for each in classes if each in settled or (totals[each], each) > (totals[name], name))
             if likely := nearest(name, [each for each in rivals if _letters(each) != _letters(name)], cutoff=0.8):
                 misses.append(NearMiss(name, likely, totals[name]))
-    return misses
+    # An empty folder is a class too, and so is one whose labels have all been confirmed.
+    own = listing(found.config["data"] | {"corrections": []}, plan.seed).classes if misses else []
+    return [miss for miss in misses if miss.written not in own]
 
 
 def _letters(name: str) -> str:

@@ -63,12 +63,10 @@ def survey(
 ) -> Survey:
     """Says what the data holds, then computes or fetches its features."""
     has_images = section["type"] != "Features"
-    unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
     if section.get("preload") and section.get("squash_beyond"):
         logger.warning("With preload, wide images lose their edges, and deep ones are not scaled to the data's range.")
         section = {**section, "squash_beyond": None, "pixel_range": None}
-    uncached = {"cache_features": False, "squash_beyond": None}
-    data = build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
+    data = listing(section, seed)
     if section.get("pixel_range"):
         section = {**section, "pixel_range": data.preprocessing.get("pixel_range")}
     listed = _training_samples(data)
@@ -94,6 +92,13 @@ def survey(
     if empty := sorted(named - _labeled_classes(data)):
         raise DataError(f"no image of the class {first_few(empty)} is readable. Replace its files, or remove them.")
     return Survey(data, _training_samples(data), encoder, {"data": section, "model": model})
+
+
+def listing(section: dict[str, Any], seed: int) -> Data:
+    """The data's names and labels, without its features."""
+    unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
+    uncached = {"cache_features": False, "squash_beyond": None}
+    return build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
 
 
 def features_of(samples: Samples) -> Tensor:

@@ -49,7 +49,7 @@ class Session:
 
     def __init__(self, out: Path, plan: Plan) -> None:
         self.out, self._fitter = out, _KeepingFitter(out, plan)
-        files = folder.correction_files(_filled_in(out, *folder.REVIEW_FILES), out, plan.section)
+        files = folder.correction_files(folder.filled_in(out), out, plan.section)
         self._adviser = self._fitter.adviser([file for file in files if Path(file) != (out / folder.ANSWERS).resolve()])
         self.pixel_range = self._adviser.found.data.preprocessing.get("pixel_range")
         self._payoff, self._lock = Payoff(), threading.Condition()
@@ -207,8 +207,7 @@ class Session:
 
     def _save(self) -> None:
         self._fitter.plan = self._ledger.plan
-        # The page's answers go last: they were given with the others in view.
-        self._fitter.run_round(_filled_in(self.out, *folder.REVIEW_FILES, folder.ANSWERS))
+        self._fitter.run_round(folder.filled_in(self.out))
         adviser = self._fitter.latest
         ledger = Ledger(self.out, self._fitter.plan, adviser.found, self._ledger)
         outlook = Outlook(adviser, Labelling.of(ledger))
@@ -231,7 +230,3 @@ def _reviewable(plan: Plan, out: Path) -> Plan:
     if "custom_imports" in plan.overrides:
         raise UserError(f"{out} was fitted with custom_imports, and review runs no code from a folder. Use fit.")
     return plan
-
-
-def _filled_in(out: Path, *names: str) -> list[Path]:
-    return [out / name for name in names if folder.has_answers(out / name)]

@@ -7,7 +7,7 @@ import pytest
 from support.fitting import fill, table
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
-from ssl_toolbox import RunFolderError, UserError, fit, load, review
+from ssl_toolbox import RunFolderError, UserError, export_data, fit, load, review
 from ssl_toolbox.workflows.fitting.plan import Plan
 from ssl_toolbox.workflows.fitting.rounds import Fitter
 from ssl_toolbox.workflows.review.payoff import Payoff
@@ -155,6 +155,46 @@ def test_classes_are_created_renamed_and_merged_for_good(run, served):
         session.settle()
         assert tab.classes() == {RED: 21, GREEN: 20, "air": 24}
     assert sorted(load(run).classes) == [RED, GREEN, "air"]
+
+
+def test_renamed_classes_follow_the_answers_to_other_paths_and_runs(run, served, monkeypatch):
+    with served(run) as (_, tab, _):
+        tab.post("rename", name=RED, new="crimson")
+        tab.answer("u0-00.png", "crimson")
+    options = dict(backbone=Plan.read(run).backbone, image_size=16)
+    counts = {"crimson": 22, GREEN: 20, BLUE: 22}
+    other = fit(run.parent / "photos", run.parent / "other", corrections=run / "to_label.csv", **options)
+    assert other.metrics["class_counts"] == counts
+    monkeypatch.chdir(run.parent / "photos")
+    assert fit(".", "../run", **options).metrics["class_counts"] == counts
+
+
+def test_fit_and_export_give_the_page_the_last_word_too(run, served, tmp_path, caplog):
+    fill(run / "label_issues.csv", {"wrong0.png": GREEN})
+    with served(run) as (_, tab, _):
+        tab.answer("wrong0.png", BLUE)
+    export_data(run, tmp_path / "data")
+    assert (tmp_path / "data" / BLUE / "wrong0.png").exists()
+    refit(run, corrections=run / "label_issues.csv")
+    assert on_disk(run, "corrections.csv") == {"wrong0.png": BLUE}
+    assert "The review page has other answers than" in caplog.text
+
+
+def test_a_dropped_image_may_be_deleted(run, served):
+    with served(run) as (_, tab, _):
+        tab.answer("twin.png", "drop")
+    (run.parent / "photos" / BLUE / "twin.png").unlink()
+    assert refit(run).metrics["class_counts"][BLUE] == 21
+
+
+def test_empty_folders_of_like_names_are_no_misspellings(run):
+    unsorted, answers = run.parent / "unsorted", {}
+    for number, name in enumerate(["ripe", "unripe"]):
+        (unsorted / name).mkdir()
+        answers |= {str(unsorted / f"u{number}-0{n}.png"): name for n in range(3 + number)}
+    options = dict(backbone=Plan.read(run).backbone, image_size=16, ask=pytest.fail)
+    result = fit(unsorted, run.parent / "fruit", corrections=answers, **options)
+    assert result.metrics["class_counts"] == {"ripe": 3, "unripe": 4}
 
 
 def test_bad_requests_get_one_message_and_change_nothing(run, served):
