@@ -29,12 +29,29 @@ def as_number(cell: str) -> float | None:
 def annotator_column(table: Table, label_column: str | None) -> str | None:
     others = [name for name in table.columns if name not in ("path", "group")]
     named = [name for name in others if _ANNOTATOR_NAME.fullmatch(name) and name != column_name(label_column or "")]
+    named = [name for name in named if not _is_a_class(table, name)]
     return min(named, key=lambda name: name != "annotator") if named and len(others) > 1 else None
+
+
+def group_column(table: Table) -> str | None:
+    return "group" if "group" in table.columns and not _is_a_class(table, "group") else None
+
+
+def _is_a_class(table: Table, column: str) -> bool:
+    """Whether this is one of the one-hot columns, although it is called "worker" or "group"."""
+
+    def has_marks(name: str) -> bool:
+        return all(not row.cells[name] or as_number(row.cells[name]) in (0, 1) for row in table.rows)
+
+    others = [name for name in table.columns if name not in ("path", column)]
+    if any(map(LABEL_NAME.fullmatch, others)) or not has_marks(column) or not any(map(has_marks, others)):
+        return False
+    return len({row.cells["path"] for row in table.rows}) == len(table.rows)
 
 
 def label_cells(table: Table, wanted: str | None, multi_label: bool) -> list[str]:
     """Each row's label as written. One-hot columns give their headings, joined."""
-    not_labels = ("path", "group", annotator_column(table, wanted))
+    not_labels = ("path", group_column(table), annotator_column(table, wanted))
     others = [name for name in table.columns if name not in not_labels]
     if wanted is not None and others:
         if column_name(wanted) not in others:

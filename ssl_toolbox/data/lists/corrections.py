@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +14,7 @@ from ssl_toolbox.core.errors import DataError, first_few, nearest
 from ssl_toolbox.data.lists.label_sets import split_cells
 from ssl_toolbox.data.lists.paths import MovedImages, PathFinder, identities
 from ssl_toolbox.data.lists.rows import Record, Vote, join_labels, label_key, names_in, split_labels
+from ssl_toolbox.data.lists.spreadsheets import as_typed
 from ssl_toolbox.data.lists.tables import read_table
 from ssl_toolbox.data.recordio.images import RecordNames
 from ssl_toolbox.data.samples import Samples
@@ -206,9 +206,3 @@ def _same_number(one: str, other: str) -> bool:
 def with_raw_bytes(path: str) -> str:
     """Undoes the way that a file name which is not valid UTF-8 is spelt out in a review file."""
     return re.sub(r"\\u(dc[0-9a-f]{2})", lambda match: chr(int(match[1], 16)), path)
-
-
-def as_typed(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running a name as a formula."""
-    text = unicodedata.normalize("NFC", cell.strip())
-    return text[1:] if text.startswith("'") and text.lstrip("'").startswith(tuple("=+-@")) else text

@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.lists.columns import annotator_column, label_cells, warn_of_empty_sets
+from ssl_toolbox.data.lists.columns import annotator_column, group_column, label_cells, warn_of_empty_sets
 from ssl_toolbox.data.lists.label_sets import as_list, split_cells, warn_if_joined
 from ssl_toolbox.data.lists.paths import PathFinder, is_served
 from ssl_toolbox.data.lists.rows import Record, Vote, is_class_number, is_clutter, join_labels, label_key
+from ssl_toolbox.data.lists.spreadsheets import as_typed
 from ssl_toolbox.data.lists.tables import Row, Table, read_table
 from ssl_toolbox.data.lists.votes import merge_rows
 
@@ -49,7 +50,8 @@ def read_list(
     if not rows:
         raise DataError(f"{table.file} lists no images. Write a path and a label on each line.")
     table = replace(table, rows=rows)
-    cells, voters = label_cells(table, label_column, multi_label), annotator_column(table, label_column)
+    cells = [as_typed(cell) if cell[:1] == "'" else cell for cell in label_cells(table, label_column, multi_label)]
+    voters, groups = annotator_column(table, label_column), group_column(table)
     for cell, place in _places(table, cells).items() if table.has_lists else ():
         if cell.startswith(("{", '["{')):
             raise DataError(
@@ -61,9 +63,9 @@ def read_list(
         labels = _single_labels(table, cells, exact_labels)
     records, people = [], dict[str, str]()
     for row, path, label in zip(rows, find_paths(table.file, rows, root), labels, strict=True):
-        person = people.setdefault(label_key(row.cells[voters]), row.cells[voters]) if voters else ""
+        person = people.setdefault(label_key(row.cells[voters]), as_typed(row.cells[voters])) if voters else ""
         votes = (Vote(person or None, label),) if voters and label else ()
-        records.append(Record(path, label, row.cells.get("group") or None, row.line, votes=votes))
+        records.append(Record(path, label, (groups and row.cells[groups]) or None, row.line, votes=votes))
     return merge_rows(table.file, records, multi_label, keep_repeats)
 
 
@@ -92,7 +94,14 @@ def _whole_names(table: Table, cells: Sequence[str], voters: str | None) -> set[
     for row, cell in zip(table.rows, cells, strict=True):
         said.setdefault((row.cells["path"], row.cells[voters] if voters else ""), set()).add(cell)
     if any(len(own - {""}) > 1 for own in said.values()):
-        return {cell for cell in cells if cell and not re.search(r"[;|\[]", cell)}
+        places = {cell: place for cell, place in _places(table, cells).items() if not re.search(r"[;|\[]", cell)}
+        if doubtful := next((cell for cell in places if re.search(r"[,\s]", cell)), None):
+            logger.warning(
+                "%s: '%s' is read as one label, as the list gives some images a row for each. If it is several, "
+                "put ';' between them.",
+                *(places[doubtful], doubtful),
+            )
+        return set(places)
     return set(table.headings.values()) & set(cells)
 
 

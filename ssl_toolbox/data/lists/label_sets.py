@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 
-from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.lists.rows import EMPTY_SET, is_class_number, label_key
 
 logger = logging.getLogger(__name__)
@@ -32,12 +32,21 @@ def split_cells(places: Mapping[str, str], known: Collection[str] = ()) -> dict[
 
 def checked_names(names: list[str], place: str) -> list[str]:
     """Without the word for the empty set, and with none that `join_labels` would garble."""
+    refuse_marks(names, place)
     real = [name for name in names if label_key(name) != EMPTY_SET]
     if real and real != names:
         raise DataError(f"{place}: '{EMPTY_SET}' means that no label applies, but '{real[0]}' is given too. Keep one.")
     if joined := [name for name in real if ";" in name]:
         raise DataError(f"{place}: ';' separates labels, so '{joined[0]}' cannot be one. Rename it.")
     return real
+
+
+def refuse_marks(names: list[str], place: str) -> None:
+    """A set names no class twice, so this is a row of a matrix."""
+    if len(set(names)) < len(names) and all(re.fullmatch(r"[01](\.0)?|True|False", name) for name in names):
+        raise DataError(
+            f"{place}: [{first_few(names)}] looks like a 0 or 1 for each class. List the classes that apply instead."
+        )
 
 
 def warn_if_joined(places: Mapping[str, str]) -> None:

@@ -6,6 +6,7 @@ import itertools
 import re
 import shutil
 import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from pathlib import Path
@@ -44,6 +45,12 @@ def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterat
     writer = csv.writer(_Echo())  # its line ending, CRLF, makes it quote either character inside a cell
     for row in itertools.chain([header], rows):
         yield writer.writerow(map(_cell, row)).removesuffix("\r\n") + "\n"
+
+
+def as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    text = unicodedata.normalize("NFC", cell.strip())
+    return text[1:] if text.startswith("'") and text.lstrip("'").startswith(tuple("=+-@")) else text
 
 
 def printable(text: str) -> str:

@@ -85,7 +85,10 @@ def frame_labels(frame: Any, multi_label: bool, what: str) -> Labels | None:
     others = [column for column in record if column not in taken]
     if _named(others, _LABEL_NAMES) is None:
         marks = [each for each in others if all(is_missing(mark) or mark in (0, 1) for mark in map(plain, frame[each]))]
-        if len(marks) > 1 or (marks and multi_label):
+        unused = [each for each in others if each not in marks]
+        if len(marks) > 1 or (marks and multi_label and not unused):
+            if unused:
+                logger.warning("The columns %s of %s are not used, as they are not 0 and 1.", first_few(unused), what)
             logger.info("The classes of %s are its columns %s.", what, first_few(marks))
             return labels_in(frame[marks], what)
     column = label_column(others, others, what)

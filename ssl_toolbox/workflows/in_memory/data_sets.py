@@ -1,6 +1,7 @@
 """Going through sequences, torch data sets however they are wrapped, and Hugging Face data sets."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
@@ -14,6 +15,8 @@ from ssl_toolbox.data.images import load_image
 from ssl_toolbox.labeling.arrays import is_missing
 from ssl_toolbox.workflows.in_memory.columns import extra_columns, input_column, label_column
 from ssl_toolbox.workflows.in_memory.labels import class_label_names, plain
+
+logger = logging.getLogger(__name__)
 
 
 class Entry(NamedTuple):
@@ -88,7 +91,12 @@ class _Part:
             return inputs, None
         others = [column for column in record if column not in (inputs, *extra_columns(list(record)).values())]
         of_classes = [column for column in others if class_label_names(self._features.get(column))]
-        return inputs, label_column(others, of_classes, self.what)
+        if (labels := label_column(others, of_classes, self.what)) is None and others:
+            logger.warning(
+                "No labels were found in %s. If they are among %s, call their column 'label'.",
+                *(self.what, first_few(others)),
+            )
+        return inputs, labels
 
     def _is_changed(self, label: Any, row: int) -> bool:
         if self._classes is None or label is None or is_missing(label):

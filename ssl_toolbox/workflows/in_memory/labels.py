@@ -1,6 +1,7 @@
 """Labels as Python holds them, turned into the texts of a list."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ssl_toolbox.core.errors import DataError, first_few
+from ssl_toolbox.data.lists.label_sets import refuse_marks
 from ssl_toolbox.data.lists.rows import join_labels, split_labels
 from ssl_toolbox.labeling.arrays import as_array, is_missing
 
@@ -81,6 +83,7 @@ def label_text(label: Any, multi_label: bool, place: str, classes: Sequence[str]
     names = [_name(each, classes, place) for each in label]
     if not multi_label or (names and not any(names)):
         return names[0]
+    refuse_marks([str(each) for each in label], place)
     return _joined(names, place)
 
 
@@ -100,7 +103,9 @@ def _joined(names: Sequence[str], place: str) -> str:
     for name in names:
         if split_labels(name) != [name.strip()]:
             raise DataError(f"{place} has '{name}' among its labels. A class is not empty or 'none', and has no ';'.")
-    return join_labels(names)
+    text = join_labels(names)
+    # In a list without any ';', commas and spaces would separate.
+    return f"{text};" if ";" not in text and re.search(r"[,\s]", text) else text
 
 
 def _are_marks(labels: Labels) -> bool:

@@ -124,3 +124,20 @@ def test_features_take_label_sets(tmp_path):
     np.savez(tmp_path / "f.npz", features=np.eye(5), labels=["dog;cat", "cat", "none", "", "dog"])
     source = features(tmp_path / "f.npz", test=tmp_path / "f.npz", multi_label=True)
     assert source.train.labels.tolist() == source.test.labels.tolist() == HOT
+
+
+@pytest.mark.parametrize("name", ["worker", "group"])
+def test_a_one_hot_class_may_be_called_like_another_kind_of_column(write, name):
+    records = read_list(write(f"path,hat,{name}\na.png,1,1\nb.png,0,1\nc.png,1,0\n"), multi_label=True)
+    assert [record.label for record in records] == [";".join(sorted(["hat", name])), name, "hat"]
+    assert not any(record.votes or record.group for record in records)
+
+
+def test_a_repeated_image_does_not_silently_make_joined_labels_one(write, caplog):
+    read_list(write("path,label\na.png,clear water\nb.png,haze\nb.png,water\n"), multi_label=True)
+    assert "line 2: 'clear water' is read as one label" in caplog.text
+
+
+def test_a_row_of_marks_is_not_taken_for_the_classes_0_and_1(write):
+    with pytest.raises(DataError, match="a 0 or 1 for each class"):
+        read_list(write('{"file_name": "a.png", "labels": [1, 0, 0]}\n', "metadata.jsonl"), multi_label=True)

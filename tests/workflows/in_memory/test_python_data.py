@@ -13,6 +13,7 @@ from torchvision.datasets import ImageFolder
 
 from ssl_toolbox import UserError, fit
 from ssl_toolbox.data.images import load_image
+from ssl_toolbox.data.lists.label_lists import read_list
 from ssl_toolbox.workflows.fitting.inputs import data_section, review_files
 from ssl_toolbox.workflows.in_memory.rows import each_input
 
@@ -164,3 +165,26 @@ def test_several_labels_an_image(frame, saved):
     ):
         with pytest.raises(UserError, match=message):
             saved(data, multi_label=True)
+
+
+@pytest.mark.parametrize("names", [["sea lion", "polar_bear"], ["bread, white", "rye"], ["+", "@home"]])
+def test_names_come_back_from_the_saved_list_whole(frame, tmp_path, names):
+    data = list(frame["path"][:2]), [[name] for name in names]
+    section = data_section(data, None, None, tmp_path / "inputs", multi_label=True)
+    assert [record.label for record in read_list(section["train"], multi_label=True)] == names
+
+
+def test_columns_that_may_hold_labels_are_not_passed_over_in_silence(frame, saved, caplog):
+    paths = list(frame["path"][:2])
+    with pytest.raises(UserError, match="could be findings, is_valid"):
+        saved(pd.DataFrame({"path": paths, "findings": ["a;b", "a"], "is_valid": [True, False]}), multi_label=True)
+    saved(pd.DataFrame({"path": paths, "ant": [1, 0], "bee": [0, 1], "cat": [2, 0]}), multi_label=True)
+    assert "The columns cat of" in caplog.text
+    saved([{"path": path, "species": "ant"} for path in paths])
+    assert "If they are among species" in caplog.text
+
+
+def test_a_correction_that_is_a_row_of_marks_is_refused(tmp_path):
+    answers = review_files({0: np.array([0, 0, 1, 1])}, {"type": "Features", "multi_label": True}, tmp_path)
+    with pytest.raises(UserError, match="a 0 or 1 for each class"), answers:
+        pass
