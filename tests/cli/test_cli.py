@@ -96,4 +96,4 @@ def test_setup_cfg_ships_every_package():
         distribution.set_defaults()
     found = [".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "ssl_toolbox").rglob("__init__.py")]
     found += [".".join(["ssl_toolbox", *path.parent.relative_to(ROOT).parts]) for path in ROOT.glob("configs/**/*.py")]
-    assert set(distribution.packages) == set(found)
+    assert set(distribution.packages) == {*found, "ssl_toolbox.workflows.review.static"}

@@ -43,6 +43,8 @@ def parse(
         above = [line for line in lines[: first - 1] if not _is_blank(line[1])]
         header_line, headings = _header(above, separator, [text for number, text in listed if number >= first])
     if header_line is None and first is None and listed:
+        if pairs:
+            raise DataError(f"{file} lists no pairs of images. Write two paths and 1 (same) or 0 on each line.")
         raise DataError(
             f"{file}, line {listed[0][0]}: neither '{listed[0][1][:80]}' nor a later line names an image. Write each "
             "image's path and then its label. If these are ids, set root (--root) to the folder of their images."
