@@ -89,6 +89,11 @@ def first_few(items: Iterable[object], limit: int = 5) -> str:
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit} more" if len(texts) > limit else "")
 
 
+def counted(number: int, one: str, several: str | None = None) -> str:
+    """A count for a message: "1 image", "1,200 images"."""
+    return f"{number:,} {one if number == 1 else several or one + 's'}"
+
+
 def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The valid name that `name` is most likely a misspelling of."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}

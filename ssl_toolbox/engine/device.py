@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ssl_toolbox.core import launcher, versions
-from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.errors import ConfigError, counted
 from ssl_toolbox.models.plain import PlainNetwork
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -64,7 +64,7 @@ def describe_device(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     if device.type == "mps":
         return "Apple GPU"
-    return f"{versions.cpu_name() or platform.machine()} CPU, {torch.get_num_threads()} threads"
+    return f"{versions.cpu_name() or platform.machine()} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
 
 def keep_freed_memory() -> None:

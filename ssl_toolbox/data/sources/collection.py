@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.errors import ConfigError, DataError, first_few
+from ssl_toolbox.core.errors import ConfigError, DataError, counted, first_few
 from ssl_toolbox.data.images import ImageFiles, find_unreadable, report_skipped, stack_images
 from ssl_toolbox.data.lists.corrections import Files, apply_corrections
 from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, multi_hot, names_in
@@ -117,7 +117,9 @@ def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
         held_out = {os.path.abspath(each.path) for name in merged.keys() - {"train"} for each in merged[name].records}
         new = [record for record in unlabeled.records if os.path.abspath(record.path) not in listed]
         if tested := sum(os.path.abspath(record.path) in held_out for record in new):
-            logger.warning("%s: left out %d images that are for evaluation.", unlabeled.origin, tested)
+            logger.warning(
+                "%s: left out %s for evaluation.", unlabeled.origin, counted(tested, "image that is", "images that are")
+            )
         new = [record for record in new if os.path.abspath(record.path) not in held_out]
         if not unlabeled.records:
             logger.warning("%s holds no images.", unlabeled.origin)

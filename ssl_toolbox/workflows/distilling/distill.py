@@ -13,7 +13,7 @@ from torch import Tensor
 from ssl_toolbox.core import launcher
 from ssl_toolbox.core.checkpoint import LATEST
 from ssl_toolbox.core.config import load_config
-from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, first_few
+from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, counted, first_few
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.relocation import WRITTEN_IN
 from ssl_toolbox.core.seeds import generator_for
@@ -129,7 +129,7 @@ def _write_teacher_cache(path: Path, recipe: Mapping[str, Any], teacher: Predict
 def _steps_within(minutes: float, recipe: dict[str, Any]) -> int:
     seconds = seconds_per_step(recipe)
     steps = max(1, round(60 * minutes / seconds))
-    logger.info("A step takes %.2g s, so %g minutes are %s steps.", seconds, minutes, f"{steps:,}")
+    logger.info("A step takes %.2g s, so there is time for %s.", seconds, counted(steps, "step"))
     return steps
 
 

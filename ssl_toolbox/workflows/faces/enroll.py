@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 
 from ssl_toolbox.core.config import ConfigSource
-from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError, first_few, suggest
+from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError, counted, first_few, suggest
 from ssl_toolbox.data.lists.folders import scan_classes
 from ssl_toolbox.data.lists.paths import relative_if_possible
 from ssl_toolbox.data.lists.rows import Record
@@ -76,9 +76,8 @@ def enroll(
             header = replace(header, threshold=threshold, far=far)
         bank = _save(path, replace(bank, header=header))
         added = len(bank.embeddings) - len(before.embeddings)
-        logger.info(
-            "Added %d images; %d were in the bank already.", added, len(names) - len(batches.unreadable) - added
-        )
+        known = len(names) - len(batches.unreadable) - added
+        logger.info("Added %s; %s in the bank already.", counted(added, "image"), counted(known, "was", "were"))
         if missing := sorted(set(names.values()) - set(bank.people)):
             logger.warning("Not enrolled, for want of a readable image: %s.", first_few(missing, 20))
     return Enrollment(bank, added, batches.unreadable)
@@ -180,7 +179,12 @@ def _places(checkpoint: Path, bank: Path) -> list[str]:
 def _save(path: Path, bank: FaceBank) -> FaceBank:
     bank = bank.calibrated()
     write_bank(path.resolve(), bank)  # a link to the bank stays a link
-    logger.info("%s holds %d images of %d people.", path, len(bank.embeddings), len(bank.people))
+    logger.info(
+        "%s holds %s of %s.",
+        path,
+        counted(len(bank.embeddings), "image"),
+        counted(len(bank.people), "person", "people"),
+    )
     if bank.header.threshold is not None:
         logger.info(
             "Its threshold is %.4f, %s.", bank.header.threshold, "as calibrated" if bank.header.far else "as given"

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
+from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.faces import alignment
 from ssl_toolbox.data.faces.landmarks import has_landmarks, read_landmarks
@@ -105,7 +105,7 @@ class _Packing:
         labels = np.array(class_indices(records, identity_names(records, origin), origin))
         self.order = [row for row in labels.argsort(kind="stable").tolist() if labels[row] != NO_LABEL]
         if len(self.order) < len(records):
-            logger.warning("%s: left out %d images without a label.", origin, len(records) - len(self.order))
+            logger.warning("%s: left out %s without a label.", origin, counted(len(records) - len(self.order), "image"))
         self.packed: list[Record] = []
         self.classes: dict[str | None, int] = {}
         self.sizes: Counter[tuple[int, int]] = Counter()

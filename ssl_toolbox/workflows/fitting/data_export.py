@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, first_few
+from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted, first_few
 from ssl_toolbox.core.files import move, remedy_for
 from ssl_toolbox.data.lists.paths import relative_if_possible
 from ssl_toolbox.data.lists.spreadsheets import FORMULA
@@ -65,10 +65,10 @@ def export_data(
         if layout == "folders":
             _check_folder_names(list(sizes))
         _write(kept, out, layout, copy)
-        logger.info("Wrote %s images in %d classes to %s.", f"{len(kept):,}", len(sizes), out)
+        logger.info("Wrote %s in %s to %s.", counted(len(kept), "image"), counted(len(sizes), "class", "classes"), out)
         left = Counter(row.source for row in rows if row.label) - Counter(row.source for row in kept)
         for source, count in left.items():
-            logger.info("Left out %s %s labels, which --include %s adds.", f"{count:,}", source, source)
+            logger.info("Left out %s, which --include %s adds.", counted(count, f"{source} label"), source)
     return dict(sorted(sizes.items()))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.errors import counted
 from ssl_toolbox.labeling.duplicates import find_leaks
 from ssl_toolbox.labeling.label_sets import SetEstimate, SetSolution
 from ssl_toolbox.labeling.notices import is_unresolved
@@ -178,19 +179,20 @@ def log_summary(findings: Findings, out: Path) -> None:
         elif "mAP" in figures:
             logger.info("On the %s set: mAP %.1f.", name, figures["mAP"])
     if findings.open_votes:
-        logger.info("%s images need another vote: see %s.", f"{len(findings.open_votes):,}", out / folder.TO_VOTE)
+        undecided = counted(len(findings.open_votes), "image needs", "images need")
+        logger.info("%s another vote: see %s.", undecided, out / folder.TO_VOTE)
     if findings.rounds and (lead := findings.rounds[-1].lead):
         logger.info("Against the round before, on the same labels: %+.1f points (%+.1f to %+.1f).", *lead)
     for notice in findings.notices:
         logger.warning("%s", notice)
     if findings.leaks:
-        logger.warning(
-            "%d held-out images nearly duplicate training images, which flatters the score.", len(findings.leaks)
-        )
+        leaks = counted(len(findings.leaks), "held-out image nearly duplicates", "held-out images nearly duplicate")
+        logger.warning("%s training images, which flatters the score.", leaks)
     if findings.has_model:
-        logger.info("%s labels look wrong: see %s.", f"{len(findings.issues):,}", out / folder.ISSUES)
+        suspects = counted(len(findings.issues), "label looks", "labels look")
+        logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)
     if findings.to_label:
-        logger.info("Label these %d next: %s.", len(findings.to_label), out / folder.TO_LABEL)
+        logger.info("Label %s next: %s.", counted(len(findings.to_label), "image"), out / folder.TO_LABEL)
     logger.info("The report is %s.", out / folder.REPORT)
     if (findings.issues or findings.to_label) and "Backbone" in findings.recipe:
         command = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe keeps single quotes

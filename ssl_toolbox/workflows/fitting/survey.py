@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.errors import ConfigError, DataError, first_few
+from ssl_toolbox.core.errors import ConfigError, DataError, counted, first_few
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.lists.rows import join_labels
 from ssl_toolbox.data.samples import Samples
@@ -184,6 +184,7 @@ def _announce(data: Data, samples: Samples) -> None:
         f"; {len(data.splits[name]):,} held out as '{name}'" for name in ("val", "test") if name in data.splits
     )
     logger.info(
-        "Found %s labelled samples in %d classes%s, and %s unlabelled%s.",
-        *(f"{len(labels):,}", len(classes), listed, f"{len(samples) - len(labels):,}", test),
+        "Found %s in %s%s, and %s unlabelled%s.",
+        *(counted(len(labels), "labelled sample"), counted(len(classes), "class", "classes"), listed),
+        *(f"{len(samples) - len(labels):,}", test),
     )

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from ssl_toolbox.core.errors import counted
+
 _ENOUGH, _RECENT, _LONG_RUN = 30, 60, 120  # answers
 _FEW_CHANGES = 0.1
 _SMALL_GAIN = 0.5  # points of accuracy
@@ -45,7 +47,7 @@ class Payoff:
             return Verdict("done", "Nothing left to ask", "No label looks wrong, and no image is waiting for one.")
         recent = list(self._changed.values())[-_RECENT:]
         if len(recent) < _ENOUGH:
-            more = f"{_ENOUGH - len(recent)} more answer{'s' * (_ENOUGH - len(recent) > 1)}"
+            more = counted(_ENOUGH - len(recent), "more answer")
             return Verdict("early", "Too early to tell", f"{more} will show whether review still pays.")
         changes = f"{sum(recent) or 'None'} of your last {len(recent)} answers changed anything"
         left = f" Suspect labels remain: {suspects:,}." * bool(suspects)
