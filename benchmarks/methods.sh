@@ -27,6 +27,8 @@ for table in "$@"; do
       compare fashion_mnist/fixmatch --grid "${options[@]/#/train trainer }" "train trainer skip_rejected True|train trainer curriculum 0.7"
       ;;
     fast) compare fast/{digits,fashion_mnist} ;;
+    short-cifar) compare fast/cifar10{_supervised,} ;;
+    few-cifar) compare fast/cifar10_1000{_supervised,} --seeds 1 ;;
     cifar10n) compare cifar10n/ce cifar10n/coteaching cifar10n/coteaching_plus ;;
     long-tail) compare digits/long_tail_ce digits/ghm ;;
     omniglot) compare omniglot/rand_id omniglot/dop "${verification[@]}" ;;

@@ -1,9 +1,12 @@
-# The baseline of cifar10_1000.py: its labels alone, strongly augmented, and tuned for the same time.
+# The baseline of cifar10_1000.py: its labels alone for the same time, with a network and settings tuned for that.
 _base_ = "cifar10.py"
 
 weak = [dict(type="RandomHorizontalFlip"), dict(type="RandomCrop", size=32, padding=4, padding_mode="reflect")]
-strong = [*weak, dict(type="RandAugmentMC", n=2, m=10, cutout=12)]
-normalize = dict(type="Normalize", mean=[0.4914, 0.4822, 0.4465], std=[0.2471, 0.2435, 0.2616])
+strong = [*weak, dict(type="RandAugmentMC", n=3, m=10, cutout=14), _base_.normalize]
 
-data = dict(num_labeled=1000, labeled_pipelines=[[*strong, normalize]])
-train = dict(total_steps=3000, eval_step=3000, trainer=dict(_delete_=True, type="Classifier"))
+data = dict(num_labeled=1000, batch_size=32, labeled_pipelines=[strong])
+model = dict(widths=[48, 96, 192, 256])
+optimizer = dict(lr=0.03, weight_decay=8e-3)
+ema = dict(decay=0.998)
+amp = dict(use=False)
+train = dict(total_steps=18500, eval_step=18500, trainer=dict(_delete_=True, type="Classifier"))

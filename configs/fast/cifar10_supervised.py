@@ -1,4 +1,5 @@
-# The baseline of cifar10.py: its labels alone, for the same time, with settings tuned for that.
+# The baseline of cifar10.py: its labels alone, strongly augmented, for the same time.
 _base_ = "cifar10.py"
 
-train = dict(total_steps=3000, eval_step=3000, trainer=dict(_delete_=True, type="Classifier"))
+data = dict(labeled_pipelines=[[*_base_.strong, _base_.normalize]])
+train = dict(total_steps=2400, eval_step=2400, trainer=dict(_delete_=True, type="Classifier"))
