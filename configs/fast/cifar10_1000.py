@@ -1,4 +1,4 @@
-# CIFAR-10 with 1,000 labels, from scratch, in 15 minutes on two cores in fp32.
+# CIFAR-10 with 1,000 labels, from scratch, in about 15 minutes on two cores in fp32.
 _base_ = "cifar10.py"
 
 labeled = [*_base_.strong, _base_.normalize]  # under weak views, so few labels are soon memorised
