@@ -21,6 +21,7 @@ for table in "$@"; do
     few-fashion) compare fashion_mnist/{supervised,fixmatch} "${semi_supervised[@]/#/fashion_mnist/}" ;;
     noisy-fashion) compare fashion_mnist/{noisy_ce,noisy_ce_tuned,coteaching,jocor,elr,sop,dividemix} ;;
     long-tail-fashion) compare fashion_mnist/long_tail{,_adjusted,_abc} ;;
+    long-tail-longer) compare fashion_mnist/long_tail{,_adjusted,_abc} --other-args "train total_steps 3600|train eval_step 3600" ;;
     open-set) compare fashion_mnist/open_set{_supervised,,_iomatch} ;;
     less-work)
       options=("separate_weak_pass "{False,True} "skip_rejected True" "curriculum 0.7")
