@@ -1,7 +1,7 @@
 # CIFAR-10 with 1,000 labels, from scratch, in about 15 minutes on two cores in fp32.
 _base_ = "cifar10.py"
 
-labeled = [*_base_.strong, _base_.normalize]  # under weak views, so few labels are soon memorised
+labeled = [*_base_.strong, _base_.normalize]  # weak views of so few images are soon memorised
 weak = [*_base_.weak, _base_.normalize]
 strong = [*_base_.weak, dict(type="RandAugmentMC", n=2, m=10, cutout=12), _base_.normalize]
 
