@@ -20,7 +20,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.seeds import seed_globals
 from ssl_toolbox.data.pipeline import Pipeline
 

@@ -15,8 +15,8 @@ import torch
 
 import ssl_toolbox
 from ssl_toolbox.core.checkpoint import METRICS, read_checkpoint
-from ssl_toolbox.data.lists.spreadsheets import write_csv
-from ssl_toolbox.workflows.deploying.graph_inputs import ImageInputs
+from ssl_toolbox.data.tables.spreadsheets import write_csv
+from ssl_toolbox.deploy.graph_inputs import ImageInputs
 
 TEACHER, STUDENT = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
 LABELS_PER_CLASS, TIMINGS = 10, 100

@@ -27,11 +27,11 @@ from usb_recipe import usb_step
 
 import ssl_toolbox
 from ssl_toolbox.data.sources.pipelines import benchmark_pipelines
-from ssl_toolbox.engine.device import describe_device, select_device
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.engine.kernels import configured_kernels
+from ssl_toolbox.engine.hardware.device import describe_device, select_device
+from ssl_toolbox.engine.hardware.kernels import configured_kernels
+from ssl_toolbox.engine.hardware.precision import DTYPES, fastest_precision
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.precision import DTYPES, fastest_precision
 from ssl_toolbox.trainers.parts.thresholds import Guesses, Policy
 
 StepMaker = Callable[[dict, torch.device], Callable[[], None]]

@@ -13,7 +13,7 @@ from ssl_toolbox.data.features.extraction import extracted
 from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
-from ssl_toolbox.workflows.fitting.recipe import encoder_for
+from ssl_toolbox.project.recipe import encoder_for
 
 FOLDERS = {"flowers": "flower_photos", "eurosat": "eurosat", "labelme": "labelme_crowd", "steel": "neu_steel"}
 IMAGE_SIZE, SAMPLE_SIZE = 112, 1000

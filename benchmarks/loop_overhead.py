@@ -20,12 +20,12 @@ import torch
 import torch.nn.functional as F
 
 import ssl_toolbox
-from ssl_toolbox.engine.device import describe_device, select_device
+from ssl_toolbox.engine.checkpointing.record import Record
+from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.experiment import Experiment
+from ssl_toolbox.engine.hardware.device import describe_device, select_device
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.loop import Loop
-from ssl_toolbox.engine.saving.record import Record
-from ssl_toolbox.engine.saving.run_folder import RunFolder
 
 STEPS_A_ROUND = {"cifar10/supervised": 6, "fast/cifar10": 50, "digits/supervised": 200}
 

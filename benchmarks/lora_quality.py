@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import ssl_toolbox
-from ssl_toolbox.labeling.intervals import paired_gain
+from ssl_toolbox.probe.intervals import paired_gain
 
 LABELS, FLIPPED = 2000, 400
 

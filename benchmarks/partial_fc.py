@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 
 from ssl_toolbox import HEADS, build_optimizer
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.sharding import sharding
-from ssl_toolbox.engine.device import describe_device, keep_freed_memory
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import sharding
 from ssl_toolbox.engine.gradients import Gradients
+from ssl_toolbox.engine.hardware.device import describe_device, keep_freed_memory
 from ssl_toolbox.testing import Ranks
 
 DIMENSIONS, STEPS, MARGIN = 512, 4, dict(type="CosFace", m=0.4)

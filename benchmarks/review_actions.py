@@ -24,10 +24,10 @@ import torch
 from image_sets import IMAGE_SIZE, ImageSet, sample
 
 import ssl_toolbox
-from ssl_toolbox.workflows.review import outlook
-from ssl_toolbox.workflows.review.desk import Answer, Batch
-from ssl_toolbox.workflows.review.queues import Json, Queue, View
-from ssl_toolbox.workflows.review.session import Session, open_session
+from ssl_toolbox.review import outlook
+from ssl_toolbox.review.desk import Answer, Batch
+from ssl_toolbox.review.queues import Json, Queue, View
+from ssl_toolbox.review.session import Session, open_session
 
 TEST_SIZE, TARGET, BUDGET, GIVE_UP = 250, 90, 100, 250
 LABELS, WRONG, FIXES, NEW_LABELS = 300, 20, 16, 30

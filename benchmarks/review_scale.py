@@ -25,7 +25,7 @@ from playwright.sync_api import Page, sync_playwright
 import ssl_toolbox
 from ssl_toolbox.data.features.cache import cached_features
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
-from ssl_toolbox.workflows.fitting.recipe import encoder_for
+from ssl_toolbox.project.recipe import encoder_for
 
 CLASSES, IMAGE_SIZE, ROUNDS, ANSWERS_A_ROUND = 10, 112, 6, 5
 VIEWS = ("queue=next", "queue=class&text=class 3&part=predicted", "queue=search&text=77", "queue=suspects")

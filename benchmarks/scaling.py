@@ -23,8 +23,8 @@ from PIL import Image
 
 import ssl_toolbox
 from ssl_toolbox.data.sources.pipelines import benchmark_pipelines
-from ssl_toolbox.engine.device import describe_device, select_device
 from ssl_toolbox.engine.experiment import Experiment
+from ssl_toolbox.engine.hardware.device import describe_device, select_device
 from ssl_toolbox.engine.learner import Learner
 
 

@@ -17,7 +17,7 @@ import torch
 from plain_recipe import PlainRecipe
 
 import ssl_toolbox
-from ssl_toolbox.engine.device import describe_device, select_device
+from ssl_toolbox.engine.hardware.device import describe_device, select_device
 
 
 def plain(cfg: dict, seconds: float) -> tuple[float, float, int]:

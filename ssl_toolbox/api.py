@@ -1,9 +1,18 @@
 """The public names, all of which can be imported from `ssl_toolbox` itself."""
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output, Scores
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability, Spec
-from ssl_toolbox.core.collectives import gather_with_gradient
-from ssl_toolbox.core.config import load_config, save_config
+from ssl_toolbox.core.config.bounds import (
+    BelowOne,
+    NonNegative,
+    NonNegativeInt,
+    Positive,
+    PositiveInt,
+    Probability,
+    Spec,
+)
+from ssl_toolbox.core.config.loading import load_config, save_config
+from ssl_toolbox.core.distributed.collectives import gather_with_gradient
+from ssl_toolbox.core.distributed.sharding import Sharded, own_rows
 from ssl_toolbox.core.errors import (
     CheckpointError,
     ConfigError,
@@ -31,17 +40,36 @@ from ssl_toolbox.core.registry import (
     TRAINERS,
     TRANSFORMS,
 )
-from ssl_toolbox.core.sharding import Sharded, own_rows
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.samplers import Sampler
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.transforms import BatchTransform
-from ssl_toolbox.engine.reporting.loggers import Logger
+from ssl_toolbox.deploy.export import export
+from ssl_toolbox.deploy.predict import predict
+from ssl_toolbox.deploy.trained_model import Predictor, load
+from ssl_toolbox.engine.logging.loggers import Logger
 from ssl_toolbox.evaluation import Evaluator
-from ssl_toolbox.labeling.classifier import FeatureClassifier
+from ssl_toolbox.experiments.compare import compare
+from ssl_toolbox.experiments.count import Counts, count
+from ssl_toolbox.experiments.evaluate import evaluate
+from ssl_toolbox.experiments.feature_dump import dump
+from ssl_toolbox.experiments.lr_finder import RateSweep, find_lr
+from ssl_toolbox.experiments.teacher_cache import cache_teacher
+from ssl_toolbox.experiments.training import Result, train
+from ssl_toolbox.faces.bank import FaceBank, read_bank
+from ssl_toolbox.faces.enroll import enroll, unenroll
+from ssl_toolbox.faces.identify import Identifier, identify
+from ssl_toolbox.faces.pack import pack
 from ssl_toolbox.models import Network, build_model
 from ssl_toolbox.models.heads import NormSoftmax
 from ssl_toolbox.optim import Schedule, build_optimizer, build_scheduler
+from ssl_toolbox.probe.classifier import FeatureClassifier
+from ssl_toolbox.project.audit import audit
+from ssl_toolbox.project.backbone_trial import BackboneTrial, try_backbones
+from ssl_toolbox.project.data_export import export_data
+from ssl_toolbox.project.distilling.distill import distill
+from ssl_toolbox.project.fit import FitResult, fit
+from ssl_toolbox.review.server import review
 from ssl_toolbox.trainers import Needs, Part, Reweighter, RunInfo, Step, Sweep, Term, Trainer, build_trainer
 from ssl_toolbox.trainers.adamatch import AdaMatch
 from ssl_toolbox.trainers.ccssl import FixMatchCCSSL
@@ -70,26 +98,6 @@ from ssl_toolbox.trainers.softmatch import SoftMatch
 from ssl_toolbox.trainers.sop import SOP
 from ssl_toolbox.trainers.uda import UDA
 from ssl_toolbox.trainers.vat import VAT
-from ssl_toolbox.workflows.audit import audit
-from ssl_toolbox.workflows.compare import compare
-from ssl_toolbox.workflows.count import Counts, count
-from ssl_toolbox.workflows.deploying.export import export
-from ssl_toolbox.workflows.deploying.predict import predict
-from ssl_toolbox.workflows.deploying.trained_model import Predictor, load
-from ssl_toolbox.workflows.distilling.distill import distill
-from ssl_toolbox.workflows.evaluate import evaluate
-from ssl_toolbox.workflows.faces.bank import FaceBank, read_bank
-from ssl_toolbox.workflows.faces.enroll import enroll, unenroll
-from ssl_toolbox.workflows.faces.identify import Identifier, identify
-from ssl_toolbox.workflows.faces.pack import pack
-from ssl_toolbox.workflows.feature_dump import dump
-from ssl_toolbox.workflows.fitting.backbone_trial import BackboneTrial, try_backbones
-from ssl_toolbox.workflows.fitting.data_export import export_data
-from ssl_toolbox.workflows.fitting.fit import FitResult, fit
-from ssl_toolbox.workflows.lr_finder import RateSweep, find_lr
-from ssl_toolbox.workflows.review.server import review
-from ssl_toolbox.workflows.teacher_cache import cache_teacher
-from ssl_toolbox.workflows.training import Result, train
 
 __all__ = [
     "DATASETS",

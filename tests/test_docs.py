@@ -10,7 +10,7 @@ from support.paths import ROOT
 
 from ssl_toolbox import TRAINERS, train
 from ssl_toolbox.cli import main
-from ssl_toolbox.core.config_files import find_config
+from ssl_toolbox.core.config.files import find_config
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 SHORT = ["--other-args", "train total_steps 8|train eval_step 8|log tensorboard False"]

@@ -6,7 +6,7 @@ from support import formats
 from support.harness import tiny
 
 from ssl_toolbox import TRAINERS, load_config, train
-from ssl_toolbox.core.config_files import shipped_configs
+from ssl_toolbox.core.config.files import shipped_configs
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 

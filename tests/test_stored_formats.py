@@ -13,18 +13,18 @@ from support.paths import FIXTURES
 import ssl_toolbox
 from ssl_toolbox import CheckpointError
 from ssl_toolbox.core import checkpoint
-from ssl_toolbox.core.config import load_config
+from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.features import table as feature_cache
+from ssl_toolbox.engine.checkpointing.snapshot import restore_snapshot, take_snapshot
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.saving.snapshot import restore_snapshot, take_snapshot
 from ssl_toolbox.engine.teacher import cache as teacher_cache
+from ssl_toolbox.faces import bank as face_bank
 from ssl_toolbox.models.encoders.loading import load_encoder
+from ssl_toolbox.project import plan as fit_plan
+from ssl_toolbox.project.folder import RECIPE_HEADER
 from ssl_toolbox.testing.contract import first_difference
-from ssl_toolbox.workflows.faces import bank as face_bank
-from ssl_toolbox.workflows.fitting import plan as fit_plan
-from ssl_toolbox.workflows.fitting.folder import RECIPE_HEADER
 
 IMAGES = sorted((FIXTURES / "images/train").glob("*/*.png"))
 DATA = dict(type="ImageFolder", root="images", image_size=8, preload=True, batch_size=4, mu=1)

@@ -18,12 +18,12 @@ from support.paths import FIXTURES
 import ssl_toolbox
 from ssl_toolbox import CheckpointError, ConfigError, DataError, UserError, train
 from ssl_toolbox.core.checkpoint import read_checkpoint, read_weights_file
-from ssl_toolbox.core.config import load_config, save_config
+from ssl_toolbox.core.config.loading import load_config, save_config
 from ssl_toolbox.data.faces.pair_lists import read_pairs
 from ssl_toolbox.data.features.cache import cached_features
-from ssl_toolbox.data.lists import text
-from ssl_toolbox.data.lists.integers import read_integers
-from ssl_toolbox.data.lists.label_lists import read_list
+from ssl_toolbox.data.tables import text
+from ssl_toolbox.data.tables.integers import read_integers
+from ssl_toolbox.data.tables.label_lists import read_list
 from ssl_toolbox.data.unpickling import ArrayUnpickler
 from ssl_toolbox.engine.teacher.cache import read_cache
 

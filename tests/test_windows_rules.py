@@ -14,13 +14,13 @@ from support.harness import tiny
 from support.paths import ROOT
 
 from ssl_toolbox import RunFolderError, atomic_write, fit, train
+from ssl_toolbox.core.config.relocation import relocated
 from ssl_toolbox.core.files import move, remove
-from ssl_toolbox.core.relocation import relocated
-from ssl_toolbox.data.lists import paths
-from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.workflows.fitting import rounds
-from ssl_toolbox.workflows.outputs import check_replaceable
-from ssl_toolbox.workflows.review.answers import AnswerFile
+from ssl_toolbox.core.outputs import check_replaceable
+from ssl_toolbox.data.tables import paths
+from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
+from ssl_toolbox.project import rounds
+from ssl_toolbox.review.answers import AnswerFile
 
 CLOSE_IT = "Close the program that has it open"
 FEATURES = np.eye(4, dtype="f4")[np.arange(40) % 2] + np.random.default_rng(0).random((40, 4), dtype="f4") / 4

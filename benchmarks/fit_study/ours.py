@@ -9,7 +9,7 @@ import numpy as np
 from fit_study.scores import Answer
 from fit_study.tasks import Task
 from ssl_toolbox import FeatureClassifier
-from ssl_toolbox.labeling.novelty import UNKNOWN
+from ssl_toolbox.probe.ood import UNKNOWN
 
 ROUND, BUDGET = 20, 100
 

@@ -13,7 +13,7 @@ from image_sets import IMAGE_SIZE
 import ssl_toolbox
 from fit_study.released import Released
 from fit_study.tasks import Task
-from ssl_toolbox.data.lists.spreadsheets import write_csv
+from ssl_toolbox.data.tables.spreadsheets import write_csv
 
 ANSWERS, REPEATS, WHOLE_REPEATS = 20, 7, 3
 Timings = list[dict[str, float | str]]

@@ -42,7 +42,7 @@ def fill_cache(paths: list[Path], features: np.ndarray, image_size: int) -> None
     from ssl_toolbox.models.encoded import DEFAULT_BACKBONE
     from ssl_toolbox.models.encoder_loading import load_encoder
 
-    from ssl_toolbox.data.images import load_image
+    from ssl_toolbox.data.images.decoding import load_image
 
     encoder, rows = load_encoder(DEFAULT_BACKBONE, image_size), torch.from_numpy(features)
     crops = [encoder.crop(load_image(str(path), at_least=2 * image_size).convert("RGB")) for path in paths[:8]]

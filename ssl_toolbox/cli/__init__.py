@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ssl_toolbox.cli import comparing, deploying, distillation, faces, fitting, inspecting, listing, review, training
-from ssl_toolbox.core import launcher
+from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import Interrupted, ToolboxError
 
 

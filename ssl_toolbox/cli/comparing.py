@@ -29,7 +29,7 @@ def add_commands(commands: Any) -> None:
 
 def _compare(options: argparse.Namespace) -> None:
     from ssl_toolbox.core.errors import TrainingError
-    from ssl_toolbox.workflows.compare import compare
+    from ssl_toolbox.experiments.compare import compare
 
     keywords = keywords_of(options, "seeds", "grid", "shard", "metrics")
     comparison = compare(options.configs, options.out, overrides=overrides_of(options), **keywords)

@@ -13,7 +13,7 @@ from ssl_toolbox.cli.options import (
     keywords_of,
 )
 from ssl_toolbox.cli.printing import print_rows
-from ssl_toolbox.core import launcher
+from ssl_toolbox.core.distributed import launcher
 
 
 def add_commands(commands: Any) -> None:
@@ -41,7 +41,7 @@ def _add_model_command(commands: Any, name: str, summary: str) -> argparse.Argum
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.deploying.predict import Wanted, collect, prediction_stream
+    from ssl_toolbox.deploy.predict import Wanted, collect, prediction_stream
 
     wanted = Wanted(options.top, options.abstain, options.min_confidence)
     given = (options.checkpoint, options.images, options.out, options.cfg, wanted)
@@ -57,6 +57,6 @@ def _predict(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.deploying.export import export
+    from ssl_toolbox.deploy.export import export
 
     export(options.checkpoint, options.out, **keywords_of(options, "cfg", "int8", "images", "max_changed"))

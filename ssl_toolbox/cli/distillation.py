@@ -28,13 +28,13 @@ def add_commands(commands: Any) -> None:
 
 
 def _distill(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.distilling.distill import distill
+    from ssl_toolbox.project.distilling.distill import distill
 
     keywords = keywords_of(options, "student", "minutes", "image_size", "test", "seed")
     distill(options.folder, options.out, overrides=overrides_of(options), **keywords)
 
 
 def _cache_teacher(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.teacher_cache import cache_teacher
+    from ssl_toolbox.experiments.teacher_cache import cache_teacher
 
     cache_teacher(options.cfg, options.out, overrides=overrides_of(options))

@@ -61,15 +61,15 @@ def add_commands(commands: Any) -> None:
 
 
 def _enroll(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.faces.enroll import enroll
+    from ssl_toolbox.faces.enroll import enroll
 
     given = keywords_of(options, "threshold", "far", "strangers", "flip", "cfg")
     enroll(options.checkpoint, options.folder, options.out, **given)
 
 
 def _identify(options: argparse.Namespace) -> None:
-    from ssl_toolbox.engine.reporting.transcript import transcript
-    from ssl_toolbox.workflows.faces.identify import MatchStream, identify
+    from ssl_toolbox.engine.logging.transcript import transcript
+    from ssl_toolbox.faces.identify import MatchStream, identify
 
     given = keywords_of(options, "checkpoint", "threshold", "cfg")
     if options.out is not None:
@@ -81,12 +81,12 @@ def _identify(options: argparse.Namespace) -> None:
 
 
 def _unenroll(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.faces.enroll import unenroll
+    from ssl_toolbox.faces.enroll import unenroll
 
     unenroll(options.bank, options.names)
 
 
 def _pack(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.faces.pack import pack
+    from ssl_toolbox.faces.pack import pack
 
     pack(options.source, options.out, **keywords_of(options, "root", "nested", "align", "size", "lossless"))

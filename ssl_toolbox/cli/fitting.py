@@ -63,11 +63,11 @@ def _fit(options: argparse.Namespace) -> None:
     if options.try_backbones and options.finetune:
         raise UserError("--try-backbones compares frozen backbones. Remove --finetune until you have chosen one.")
     if options.try_backbones:
-        from ssl_toolbox.workflows.fitting.backbone_trial import try_backbones
+        from ssl_toolbox.project.backbone_trial import try_backbones
 
         try_backbones(options.data, options.out, options.try_backbones, **keywords)
         return
-    from ssl_toolbox.workflows.fitting.fit import fit
+    from ssl_toolbox.project.fit import fit
 
     ask = _ask if sys.stdin and sys.stdin.isatty() else None
     fit(options.data, options.out, finetune=options.finetune, ask=ask, **keywords)
@@ -84,13 +84,13 @@ def _ask(question: str) -> bool:
 
 
 def _export_data(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.fitting.data_export import export_data
+    from ssl_toolbox.project.data_export import export_data
 
     export_data(options.folder, options.out, **keywords_of(options, "layout", "copy", "include"))
 
 
 def _audit(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.audit import audit
+    from ssl_toolbox.project.audit import audit
 
     audit(options.data, options.out, **keywords_of(options, "method", "fill", "cfg"), **_shared(options))
 

@@ -15,7 +15,7 @@ from ssl_toolbox.cli.options import (
     keywords_of,
     overrides_of,
 )
-from ssl_toolbox.core import launcher
+from ssl_toolbox.core.distributed import launcher
 
 
 def add_commands(commands: Any) -> None:
@@ -53,7 +53,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _find_lr(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.lr_finder import find_lr
+    from ssl_toolbox.experiments.lr_finder import find_lr
 
     keywords = keywords_of(options, "start", "end", "steps", "seed", "pretrained")
     sweep = find_lr(options.cfg, options.out, overrides=overrides_of(options), **keywords)
@@ -62,14 +62,14 @@ def _find_lr(options: argparse.Namespace) -> None:
 
 
 def _dump(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.feature_dump import dump
+    from ssl_toolbox.experiments.feature_dump import dump
 
     keywords = keywords_of(options, "split", "dtype", "cfg")
     dump(options.checkpoint, options.out, overrides=overrides_of(options), **keywords)
 
 
 def _count(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.count import count
+    from ssl_toolbox.experiments.count import count
 
     sizes = keywords_of(options, "input_shape", "num_classes")
     counts = count(options.cfg, options.checkpoint, overrides=overrides_of(options), **sizes)

@@ -47,8 +47,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _list(options: argparse.Namespace) -> None:
-    from ssl_toolbox.core.config import load_config
-    from ssl_toolbox.core.config_files import shipped_configs
+    from ssl_toolbox.core.config.files import shipped_configs
+    from ssl_toolbox.core.config.loading import load_config
     from ssl_toolbox.core.errors import UserError, suggest
     from ssl_toolbox.core.registry import REGISTRIES, load_installed_plugins
 
@@ -67,7 +67,7 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _entry(kind: str, name: str, component: Callable[..., Any]) -> Entry:
-    from ssl_toolbox.core.arguments import signature_of
+    from ssl_toolbox.core.config.arguments import signature_of
 
     keys = [
         key if parameter.default is parameter.empty else f"{key}={parameter.default!r}"

@@ -9,7 +9,7 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Writes CSV to standard output as the rows come."""
     from tqdm import tqdm
 
-    from ssl_toolbox.data.lists.spreadsheets import csv_lines
+    from ssl_toolbox.data.tables.spreadsheets import csv_lines
 
     try:
         for line in csv_lines(header, rows):

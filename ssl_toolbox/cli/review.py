@@ -15,6 +15,6 @@ def add_commands(commands: Any) -> None:
 
 
 def _review(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.review.server import review
+    from ssl_toolbox.review.server import review
 
     review(options.folder, port=options.port, browser=not options.no_browser)

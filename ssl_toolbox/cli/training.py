@@ -13,7 +13,7 @@ from ssl_toolbox.cli.options import (
     add_overrides,
     keywords_of,
 )
-from ssl_toolbox.core import launcher
+from ssl_toolbox.core.distributed import launcher
 
 
 def add_commands(commands: Any) -> None:
@@ -50,7 +50,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _train(options: argparse.Namespace) -> None:
-    from ssl_toolbox.core.config_files import find_config, read_config
+    from ssl_toolbox.core.config.files import find_config, read_config
 
     flags = {
         "amp use True|amp dtype fp16|amp opt_level None": options.fp16,
@@ -60,13 +60,13 @@ def _train(options: argparse.Namespace) -> None:
     overrides = "|".join([_overrides(options), *(clause for clause, given in flags.items() if given)])
     read_config(find_config(options.cfg))  # a config that does not load is reported before torch is imported
 
-    from ssl_toolbox.workflows.training import train
+    from ssl_toolbox.experiments.training import train
 
     train(options.cfg, options.out, overrides=overrides, **keywords_of(options, "seed", "resume", "pretrained"))
 
 
 def _test(options: argparse.Namespace) -> None:
-    from ssl_toolbox.workflows.evaluate import evaluate
+    from ssl_toolbox.experiments.evaluate import evaluate
 
     metrics = evaluate(options.checkpoint, options.cfg, options.out, overrides=_overrides(options))
     if launcher.is_first():

@@ -17,8 +17,8 @@ from ssl_toolbox import trainers
 from ssl_toolbox.compat import stand_ins
 from ssl_toolbox.compat.attributes import Attributes
 from ssl_toolbox.compat.state import pack, unpack
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import NO_LABEL, Batch
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS

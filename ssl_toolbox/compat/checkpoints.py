@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from ssl_toolbox.compat.configs import read_as_semicls_does, require_split_file
-from ssl_toolbox.core.arguments import signature_of
-from ssl_toolbox.core.config import ConfigSource, load_config
-from ssl_toolbox.core.config_files import plain
+from ssl_toolbox.core.config.arguments import signature_of
+from ssl_toolbox.core.config.files import plain
+from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.errors import CheckpointError, DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.core.seeds import seeded

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from ssl_toolbox.compat.adapter import Adapter
 from ssl_toolbox.compat.checkpoints import is_semicls, step_of
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import BEST, LATEST, read_weights_file
-from ssl_toolbox.core.config_files import plain
+from ssl_toolbox.core.config.files import plain
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import CheckpointError, RunFolderError, on_one_line
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.engine.checkpointing.record import Record
+from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
+from ssl_toolbox.engine.checkpointing.snapshot import take_snapshot
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.saving.record import Record
-from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.engine.saving.snapshot import take_snapshot
 from ssl_toolbox.models.initial_weights import unwrapped
 from ssl_toolbox.optim import seek
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.engine.precision import Precision
+from ssl_toolbox.engine.hardware.precision import Precision
 from ssl_toolbox.models import Network
 from ssl_toolbox.models.plain import share_contents
 

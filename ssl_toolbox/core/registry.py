@@ -11,7 +11,7 @@ from typing import Any
 
 import mmengine
 
-from ssl_toolbox.core.arguments import check_arguments
+from ssl_toolbox.core.config.arguments import check_arguments
 from ssl_toolbox.core.errors import ConfigError, on_one_line, suggest
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ TRAINERS = Registry("trainer", "ssl_toolbox.trainers")
 OPTIMIZERS = Registry("optimizer", "ssl_toolbox.optim")
 SCHEDULERS = Registry("scheduler", "ssl_toolbox.optim")
 EVALUATORS = Registry("evaluator", "ssl_toolbox.evaluation")
-LOGGERS = Registry("logger", "ssl_toolbox.engine.reporting.loggers")
+LOGGERS = Registry("logger", "ssl_toolbox.engine.logging.loggers")
 
 REGISTRIES = {
     "datasets": DATASETS,

@@ -9,23 +9,23 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ssl_toolbox.core.arguments import signature_of
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import NonNegativeInt, Positive, PositiveInt, Spec
+from ssl_toolbox.core.config.arguments import signature_of
+from ssl_toolbox.core.config.bounds import NonNegativeInt, Positive, PositiveInt, Spec
+from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError, DataError, keys_under
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.data.features.extraction import ImageEncoder, encoded, encoder_pipeline
 from ssl_toolbox.data.features.reading import Reading
-from ssl_toolbox.data.lists.corrections import Files, correct_samples
+from ssl_toolbox.data.images.pixel_range import apply_pixel_range
 from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
-from ssl_toolbox.data.pixel_range import apply_pixel_range
 from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.protocols import LongTail, with_unknown_classes
 from ssl_toolbox.data.renaming import renamed
 from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
 from ssl_toolbox.data.splits import balanced_split, covering_split, label_repeats, long_tail_mask, validation_mask
+from ssl_toolbox.data.tables.corrections import Files, correct_samples
 
 
 @dataclass
@@ -216,6 +216,13 @@ def build_dataset(
     data = _split(source, settings, batch_size, eval_step, seed)
     pipeline = encoder_pipeline(backbone, settings.squash_beyond)
     return replace(data, preprocessing={"pipeline": pipeline, "mode": "RGB", "size": None} | scaling)
+
+
+def listing(section: dict[str, Any], seed: int) -> Data:
+    """The data's names and labels, without its features."""
+    unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
+    uncached = {"cache_features": False, "squash_beyond": None, "feature_precision": None}
+    return build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
 
 
 def _settings_of(cfg: Mapping[str, Any]) -> DataSettings:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import DataError, keys_under
 from ssl_toolbox.core.seeds import generator_for, seeded
 from ssl_toolbox.core.transfer import to_device, to_device_meanwhile

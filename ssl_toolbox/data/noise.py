@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import Probability, Spec
 from ssl_toolbox.core.checkpoint import read_weights_file
+from ssl_toolbox.core.config.bounds import Probability, Spec
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError, suggest
 from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.core.registry import NOISES

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.transforms.base import Item, is_8bit_image, to_float, to_pil, to_tensor
 from ssl_toolbox.data.transforms.building import Transform, apply_to_one, build_transforms, is_batched, output_size_of

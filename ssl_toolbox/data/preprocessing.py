@@ -10,11 +10,11 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import Spec
-from ssl_toolbox.core.config_files import plain
+from ssl_toolbox.core.config.bounds import Spec
+from ssl_toolbox.core.config.files import plain
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.deep_pixels import PixelRange, scaled
-from ssl_toolbox.data.images import flattened, load_image
+from ssl_toolbox.data.images.decoding import flattened, load_image
+from ssl_toolbox.data.images.deep_pixels import PixelRange, scaled
 from ssl_toolbox.data.loading import build_pipeline, stack_prepared
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.data.transforms.base import is_8bit_image, to_pil

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError, suggest
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.data.renaming import renumbered

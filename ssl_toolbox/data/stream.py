@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import Batch, Scores
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.seeds import derive_seed
 from ssl_toolbox.core.transfer import to_device, to_host_meanwhile

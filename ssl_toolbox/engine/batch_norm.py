@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.bounds import PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import PositiveInt, Probability
+from ssl_toolbox.core.config.settings import TrainSettings, read_section
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.core.settings import TrainSettings, read_section
 
 
 def batch_norms(root: nn.Module) -> list[_BatchNorm]:

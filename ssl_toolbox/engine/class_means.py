@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.core import collectives
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.data.loading import requests_for
 from ssl_toolbox.engine.evaluation import Evaluation, evaluating

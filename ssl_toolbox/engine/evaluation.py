@@ -9,17 +9,17 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import Batch
+from ssl_toolbox.core.config.settings import EvaluationSettings
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import made_whole
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.registry import EVALUATORS
-from ssl_toolbox.core.settings import EvaluationSettings
-from ssl_toolbox.core.sharding import made_whole
 from ssl_toolbox.data.dataset import Data
 from ssl_toolbox.data.loading import Loader, requests_for
 from ssl_toolbox.data.samples import Samples
-from ssl_toolbox.engine.label_form import check_made_for
+from ssl_toolbox.engine.checks.label_form import check_made_for
 from ssl_toolbox.evaluation import Evaluator
 from ssl_toolbox.evaluation.sets import OWN, build_sets
 from ssl_toolbox.models import Network

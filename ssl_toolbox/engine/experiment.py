@@ -10,24 +10,25 @@ from typing import Any
 import torch
 from torch import nn
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import Output
-from ssl_toolbox.core.config_files import plain
+from ssl_toolbox.core.config.files import plain
+from ssl_toolbox.core.config.settings import Settings
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import sharding, shards_in
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.core.replacements import noting_lookups, replacements_in
 from ssl_toolbox.core.seeds import derive_seed, seeded
-from ssl_toolbox.core.settings import Settings
-from ssl_toolbox.core.sharding import sharding, shards_in
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Request
 from ssl_toolbox.data.stream import Stream
-from ssl_toolbox.engine import label_form, partial_logits, traps
+from ssl_toolbox.engine.checkpointing.spot_check import SpotCheck
+from ssl_toolbox.engine.checks import label_form, partial_logits
+from ssl_toolbox.engine.checks.plugins import check_no_targets, check_rebuildable, layout_of
 from ssl_toolbox.engine.class_means import init_head_from_means
-from ssl_toolbox.engine.device import place, with_sync_batch_norm
 from ssl_toolbox.engine.evaluation import Evaluation, evaluating
-from ssl_toolbox.engine.precision import Precision
-from ssl_toolbox.engine.saving.spot_check import SpotCheck
+from ssl_toolbox.engine.hardware.device import place, with_sync_batch_norm
+from ssl_toolbox.engine.hardware.precision import Precision
 from ssl_toolbox.engine.teacher.building import load_teacher
 from ssl_toolbox.models import Network, build_model, context_for, load_pretrained
 from ssl_toolbox.models.encoders.interface import Encoder, encoder_of
@@ -92,7 +93,7 @@ class Experiment:
             output = self._probe()
             self._check_needs(output)
             partial_logits.check_parts(self.model, self.trainer, self.streams["labeled"].sampler)
-            configured = traps.layout_of(self.model)
+            configured = layout_of(self.model)
             set_up(self.trainer, self.model, self._run_info(output))
             label_form.check_trainer(self.trainer, self.data.multi_label)  # the model may have brought terms
         self.replacements = replacements_in(plain(cfg) | self.data.preprocessing, asked)
@@ -102,9 +103,9 @@ class Experiment:
         of_terms = {term.name: network for term in terms if (network := term.reported_network()) is not None}
         self.networks = nn.ModuleDict({"model": self.model, **self.trainer.networks(self.model), **of_terms})
         self.reported = self.settings.evaluation.network or next(iter(of_terms), self.trainer.reported)
-        traps.check_rebuildable(self.trainer, needed_for(self.reported, dict(self.networks)), configured)
+        check_rebuildable(self.trainer, needed_for(self.reported, dict(self.networks)), configured)
         if "unlabeled" in self.streams and self.data.hides_labels and self.data.targets is None:
-            traps.check_no_targets(self.trainer, self.streams["unlabeled"].loader.example().extras)
+            check_no_targets(self.trainer, self.streams["unlabeled"].loader.example().extras)
         if (images := train.init_head_from_means) and not resuming:
             # The model's alone: a peer with the same head would have nothing to teach it.
             init_head_from_means(self.model, self.evaluation, None if images is True else images)

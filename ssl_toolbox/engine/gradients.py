@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.sharding import sharded_weights
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import sharded_weights
 
 
 class Gradients:

@@ -7,24 +7,24 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import CALIBRATION
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import shards_in
 from ssl_toolbox.core.errors import TrainingError
 from ssl_toolbox.core.seeds import derive_seed, generator_for, seed_globals
-from ssl_toolbox.core.sharding import shards_in
 from ssl_toolbox.engine.batch_norm import ScheduledMomentum, statistics_kept_finite
-from ssl_toolbox.engine.compilation import compile_trunks
-from ssl_toolbox.engine.device import keep_freed_memory
+from ssl_toolbox.engine.checks.plugins import PassWatch
 from ssl_toolbox.engine.ema import Average, Ema
 from ssl_toolbox.engine.evaluation import evaluating
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.gradients import Gradients
+from ssl_toolbox.engine.hardware.compilation import compile_trunks
+from ssl_toolbox.engine.hardware.device import keep_freed_memory
+from ssl_toolbox.engine.hardware.precision import Precision
+from ssl_toolbox.engine.logging.dynamics import Dynamics
+from ssl_toolbox.engine.logging.monitor import Monitor
 from ssl_toolbox.engine.objective import Objective, every_part_used
-from ssl_toolbox.engine.precision import Precision
-from ssl_toolbox.engine.reporting.dynamics import Dynamics
-from ssl_toolbox.engine.reporting.monitor import Monitor
 from ssl_toolbox.engine.swa import Swa
-from ssl_toolbox.engine.traps import PassWatch
 from ssl_toolbox.optim import build_optimizer, build_scheduler, seek
 from ssl_toolbox.optim.groups import describe_groups
 from ssl_toolbox.trainers import Step

@@ -10,17 +10,17 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import BEST, LATEST
+from ssl_toolbox.core.config.settings import read_section
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError, Interrupted
-from ssl_toolbox.core.settings import read_section
+from ssl_toolbox.engine.checkpointing.record import Record
+from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
+from ssl_toolbox.engine.checkpointing.snapshot import take_snapshot
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.reporting.audience import Audience
-from ssl_toolbox.engine.reporting.journal import Journal, format_figures
-from ssl_toolbox.engine.reporting.monitor import diverged
-from ssl_toolbox.engine.saving.record import Record
-from ssl_toolbox.engine.saving.run_folder import RunFolder
-from ssl_toolbox.engine.saving.snapshot import take_snapshot
+from ssl_toolbox.engine.logging.journal import Journal, format_figures
+from ssl_toolbox.engine.logging.logger_group import Audience
+from ssl_toolbox.engine.logging.monitor import diverged
 from ssl_toolbox.engine.stopping import EarlyStopping, StopRequest
 from ssl_toolbox.models.stored import choose_network
 

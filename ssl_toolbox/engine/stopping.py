@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.bounds import NonNegative, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, PositiveInt
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.data.workers import STOP_SIGNALS
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
-from ssl_toolbox.core import collectives
+from ssl_toolbox.core.config.settings import Settings
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.seeds import derive_seed, generator_for
-from ssl_toolbox.core.settings import Settings
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.engine.batch_norm import StatisticsPass, batch_norms
 from ssl_toolbox.engine.ema import Average

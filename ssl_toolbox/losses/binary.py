@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import NonNegative, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Probability
 from ssl_toolbox.core.registry import LOSSES
 from ssl_toolbox.losses.criteria import Criterion, class_weights
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import NonNegative, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Probability
 from ssl_toolbox.core.registry import LOSSES
 
 logger = logging.getLogger(__name__)

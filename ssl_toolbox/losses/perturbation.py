@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import NonNegative
+from ssl_toolbox.core.config.bounds import NonNegative
 from ssl_toolbox.core.precision import full_precision
 
 

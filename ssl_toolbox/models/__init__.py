@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models import backbones, encoders, heads  # noqa: F401 (they register their parts)

@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from ssl_toolbox.core.checkpoint import read_weights_file
+from ssl_toolbox.core.distributed.sharding import shards_in
 from ssl_toolbox.core.errors import CheckpointError, ToolboxError, first_few, first_line
-from ssl_toolbox.core.sharding import shards_in
 from ssl_toolbox.models.encoders.adapters import with_adapters_merged
 from ssl_toolbox.models.encoders.weight_names import with_own_names
 from ssl_toolbox.models.heads import NormSoftmax

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch.optim import Optimizer
 
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, Positive, PositiveInt, Probability
 from ssl_toolbox.core.extras import import_extra
 from ssl_toolbox.core.registry import OPTIMIZERS
 from ssl_toolbox.optim.optimizers import Groups

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from torch.optim import Optimizer
 
-from ssl_toolbox.core.bounds import PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import PositiveInt, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import SCHEDULERS
 from ssl_toolbox.optim.schedules import Schedule

@@ -7,7 +7,7 @@ from typing import Any
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
-from ssl_toolbox.core.bounds import NonNegative
+from ssl_toolbox.core.config.bounds import NonNegative
 from ssl_toolbox.core.errors import ConfigError, first_few, suggest
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ssl_toolbox.core import versions
-from ssl_toolbox.core.arguments import check_arguments, signature_of
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, Positive, Probability
+from ssl_toolbox.core.config.arguments import check_arguments, signature_of
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, Positive, Probability
 from ssl_toolbox.core.errors import ConfigError, keys_under
 from ssl_toolbox.core.registry import OPTIMIZERS
 from ssl_toolbox.optim.groups import SCHEDULE, parameter_groups

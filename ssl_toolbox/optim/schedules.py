@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from ssl_toolbox.core.arguments import signature_of
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.arguments import signature_of
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError, keys_under
 from ssl_toolbox.core.registry import SCHEDULERS
-from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.optim.warmup import AfterWarmup, Warmup
 
 logger = logging.getLogger(__name__)

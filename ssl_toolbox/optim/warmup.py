@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.optim.lr_scheduler import LRScheduler
 
-from ssl_toolbox.core.bounds import NonNegativeInt, Probability
+from ssl_toolbox.core.config.bounds import NonNegativeInt, Probability
 
 
 class Warmup:

@@ -10,19 +10,19 @@ from unittest import mock
 
 import torch
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import Output, Scores
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config import load_config
+from ssl_toolbox.core.config.loading import load_config
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import made_whole
 from ssl_toolbox.core.errors import UserError, suggest
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.core.sharding import made_whole
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
+from ssl_toolbox.experiments.training import train
 from ssl_toolbox.models import Network
 from ssl_toolbox.testing.ranks import Ranks
 from ssl_toolbox.trainers import Trainer, build_trainer
-from ssl_toolbox.workflows.training import train
 
 Config = dict[str, Any]
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ssl_toolbox.core.config import ConfigSource, load_config
+from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.data.stream import Stream
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner

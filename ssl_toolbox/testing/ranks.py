@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ssl_toolbox.core.group import destroy_group
+from ssl_toolbox.core.distributed.group import destroy_group
 
 
 def preloaded_context() -> Any:

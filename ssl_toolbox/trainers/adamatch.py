@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import BelowOne, Probability
+from ssl_toolbox.core.config.bounds import BelowOne, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.trainers.fixmatch import WeakToStrong

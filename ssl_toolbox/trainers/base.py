@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import Batch, Output, Scores
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
+from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.registry import LOSSES, REWEIGHTERS, TERMS
-from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.losses import Criterion
 from ssl_toolbox.losses.perturbation import FeaturePerturbation
 from ssl_toolbox.models.network import Network

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import NonNegative, Positive, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.contrastive import SoftSupConLoss

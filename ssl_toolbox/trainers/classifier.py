@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.data.samplers.base import NEGATIVES
 from ssl_toolbox.models.heads import PartialFC

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt, Probability
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.contrastive import graph_contrast

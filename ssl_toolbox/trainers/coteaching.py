@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Scores
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, NonNegativeInt, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.divergence import softened_kl

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output, masked_mean
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt, Probability
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
 from ssl_toolbox.models.network import Network

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ssl_toolbox.core.bounds import NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegativeInt, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.data.samplers.doppelgangers import Share

@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, Positive, Probability, Spec
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, Positive, Probability, Spec
+from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.parts.alignment import AlignmentSettings, WindowAlignment
 from ssl_toolbox.trainers.parts.contract import Needs, Step

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Output
-from ssl_toolbox.core.bounds import BelowOne, NonNegative
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
 from ssl_toolbox.trainers.parts.contract import Step

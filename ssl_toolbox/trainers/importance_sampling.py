@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Scores
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, Probability
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, Probability
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, NonNegativeInt, PositiveInt, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, masked_mean
-from ssl_toolbox.core.bounds import BelowOne, PositiveInt
+from ssl_toolbox.core.config.bounds import BelowOne, PositiveInt
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.parts.contract import Step

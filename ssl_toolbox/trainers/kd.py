@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores, masked_mean
-from ssl_toolbox.core.bounds import Positive, Probability
+from ssl_toolbox.core.config.bounds import Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TERMS, TRAINERS
 from ssl_toolbox.losses.divergence import softened_binary_kl, softened_kl

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch
-from ssl_toolbox.core.bounds import NonNegative, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network

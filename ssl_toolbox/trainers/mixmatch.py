@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import NonNegative, Positive, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error

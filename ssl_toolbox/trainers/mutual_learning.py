@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch
-from ssl_toolbox.core.bounds import NonNegative, Positive
+from ssl_toolbox.core.config.bounds import NonNegative, Positive
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.divergence import softened_kl
 from ssl_toolbox.models.network import Network

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
-from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, NonNegativeInt, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.labeling.label_sets import SetSolution
-from ssl_toolbox.labeling.lens import HOPS, NEIGHBORS
-from ssl_toolbox.labeling.linear_model import LinearModel
-from ssl_toolbox.labeling.numerics import plain_torch
-from ssl_toolbox.labeling.solution import Solution
-from ssl_toolbox.labeling.units import copy_weights
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.network import Network
+from ssl_toolbox.probe.cv_groups import copy_weights
+from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
+from ssl_toolbox.probe.linear_model import LinearModel
+from ssl_toolbox.probe.multi_label import SetSolution
+from ssl_toolbox.probe.numerics import plain_torch
+from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.trainers.base import Trainer
 from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
 
 if TYPE_CHECKING:
-    from ssl_toolbox.labeling.classifier import FeatureClassifier
+    from ssl_toolbox.probe.classifier import FeatureClassifier
 
 _LABELED, _UNLABELED = 0, 1  # the rows of `log_shares`
 
@@ -99,7 +99,7 @@ class Propagation(Trainer):
         return {"loss": loss_x + self.lambda_u * self.share_u * loss_u, "loss_x": loss_x, "loss_u": loss_u}
 
     def classifier(self, seed: int, widths: list[int] | None = None) -> "FeatureClassifier":
-        from ssl_toolbox.labeling.classifier import FeatureClassifier  # scikit-learn is slow to import
+        from ssl_toolbox.probe.classifier import FeatureClassifier  # scikit-learn is slow to import
 
         return FeatureClassifier(
             widths,

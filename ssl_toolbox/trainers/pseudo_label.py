@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import Probability
+from ssl_toolbox.core.config.bounds import Probability
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.fixmatch import FixMatch

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network

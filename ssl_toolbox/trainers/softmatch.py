@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ssl_toolbox.core.bounds import BelowOne, Positive
+from ssl_toolbox.core.config.bounds import BelowOne, Positive
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
 from ssl_toolbox.trainers.parts.alignment import AverageAlignment

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import Positive, Probability
+from ssl_toolbox.core.config.bounds import Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import sharpen

@@ -12,7 +12,7 @@ from support.paths import CLOUDS_CONFIG, ROOT
 
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config_files import config_text
+from ssl_toolbox.core.config.files import config_text
 from ssl_toolbox.core.registry import REGISTRIES
 
 
@@ -96,4 +96,4 @@ def test_setup_cfg_ships_every_package():
         distribution.set_defaults()
     found = [".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "ssl_toolbox").rglob("__init__.py")]
     found += [".".join(["ssl_toolbox", *path.parent.relative_to(ROOT).parts]) for path in ROOT.glob("configs/**/*.py")]
-    assert set(distribution.packages) == {*found, "ssl_toolbox.workflows.review.static"}
+    assert set(distribution.packages) == {*found, "ssl_toolbox.review.static"}

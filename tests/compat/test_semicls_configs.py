@@ -16,11 +16,11 @@ from support.semicls.files import HERE, prepare, write_lists
 from ssl_toolbox import TRAINERS, CheckpointError, DataError, Step, build_dataset, load_config, train
 from ssl_toolbox.compat.configs import read_as_semicls_does
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config_files import read_config
+from ssl_toolbox.core.config.files import read_config
 from ssl_toolbox.data.pipeline import Pipeline
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.workflows.compare import compare
-from ssl_toolbox.workflows.teacher_cache import cache_teacher
+from ssl_toolbox.experiments.compare import compare
+from ssl_toolbox.experiments.teacher_cache import cache_teacher
 
 CONFIGS = sorted(path.stem for path in HERE.glob("*_*.py"))
 

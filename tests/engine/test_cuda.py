@@ -18,11 +18,11 @@ from support.launching import launch, regroup
 from support.resuming import FIXMATCH, assert_same_end, run_on
 
 from ssl_toolbox import TRAINERS, RunFolderError, fit, load_config, predict, train
-from ssl_toolbox.core import collectives, launcher
 from ssl_toolbox.core.checkpoint import read_checkpoint
+from ssl_toolbox.core.distributed import collectives, launcher
 from ssl_toolbox.data import loading
-from ssl_toolbox.engine.device import select_device
 from ssl_toolbox.engine.experiment import Experiment
+from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.testing import Ranks, contract_config
 

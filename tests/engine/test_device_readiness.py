@@ -9,9 +9,9 @@ from torch._dynamo.testing import CompileCounter
 
 from ssl_toolbox import TRAINERS, ConfigError, Network, build_model, evaluate, load_config, train
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.engine.compilation import compile_trunks
 from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.engine.kernels import configured_kernels
+from ssl_toolbox.engine.hardware.compilation import compile_trunks
+from ssl_toolbox.engine.hardware.kernels import configured_kernels
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.testing import HostTraffic, Ranks, contract_config, host_traffic_of_a_step
 

@@ -10,7 +10,7 @@ from support.paths import ROOT, TESTS
 
 import ssl_toolbox
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config_files import config_text
+from ssl_toolbox.core.config.files import config_text
 from ssl_toolbox.testing import Ranks
 from ssl_toolbox.testing.contract import first_difference
 

@@ -20,7 +20,7 @@ from support.resuming import FIXMATCH, assert_same_end, run_on, wait_for
 
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config import save_config
+from ssl_toolbox.core.config.loading import save_config
 from ssl_toolbox.testing import Ranks
 from ssl_toolbox.testing.ranks import preloaded_context
 

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import ssl_toolbox
 from ssl_toolbox import TERMS, TRAINERS, Term
-from ssl_toolbox.engine.device import select_device
+from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.testing import contract_config
 
 OURS = sorted(name for name, trainer in TRAINERS.entries().items() if trainer.__module__.startswith("ssl_toolbox."))
@@ -63,7 +63,7 @@ class WithoutFloat64(TorchFunctionMode):
 def on_device(monkeypatch):
     for name, module in list(sys.modules.items()):
         if (
-            name.startswith(("ssl_toolbox.workflows.", "ssl_toolbox.engine.kernels"))
+            name.startswith(("ssl_toolbox.experiments.", "ssl_toolbox.engine.hardware.kernels"))
             and vars(module).get("select_device") is select_device
         ):
             monkeypatch.setattr(module, "select_device", lambda *_: DEVICE)

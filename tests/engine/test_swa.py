@@ -6,7 +6,7 @@ from torch import nn
 
 from ssl_toolbox import ConfigError, build_model, evaluate, load, train
 from ssl_toolbox.core.checkpoint import BEST, LATEST, read_checkpoint
-from ssl_toolbox.core.settings import Settings
+from ssl_toolbox.core.config.settings import Settings
 from ssl_toolbox.data.loading import Request
 from ssl_toolbox.engine.batch_norm import StatisticsPass
 from ssl_toolbox.engine.learner import Learner

@@ -16,13 +16,13 @@ from torchvision.transforms import InterpolationMode
 import ssl_toolbox
 from ssl_toolbox import ConfigError, Output, Samples, Step, TrainingError, build_dataset, load_config, train
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.settings import AmpSettings
-from ssl_toolbox.engine.device import with_sync_batch_norm
+from ssl_toolbox.core.config.settings import AmpSettings
 from ssl_toolbox.engine.ema import Ema
 from ssl_toolbox.engine.experiment import Experiment
+from ssl_toolbox.engine.hardware.device import with_sync_batch_norm
+from ssl_toolbox.engine.hardware.precision import Precision
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.precision import Precision
-from ssl_toolbox.engine.reporting.monitor import Monitor
+from ssl_toolbox.engine.logging.monitor import Monitor
 from ssl_toolbox.evaluation import Classification
 from ssl_toolbox.testing.contract import first_difference
 

@@ -9,10 +9,10 @@ from support.paths import GOLDEN
 from torch import nn
 
 from ssl_toolbox import SCHEDULERS, ConfigError, Term, build_optimizer, build_scheduler, train
-from ssl_toolbox.core.settings import TrainSettings
+from ssl_toolbox.core.config.settings import TrainSettings
 from ssl_toolbox.engine.batch_norm import ScheduledMomentum
-from ssl_toolbox.engine.device import with_sync_batch_norm
-from ssl_toolbox.engine.kernels import deterministic_kernels
+from ssl_toolbox.engine.hardware.device import with_sync_batch_norm
+from ssl_toolbox.engine.hardware.kernels import deterministic_kernels
 from ssl_toolbox.optim import seek
 
 

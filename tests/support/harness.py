@@ -9,7 +9,7 @@ from ssl_toolbox import Batch, Network, Output, RunInfo, Samples, Source, build_
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.engine.reporting.diagnostics import LabelDiagnostics
+from ssl_toolbox.engine.logging.diagnostics import LabelDiagnostics
 from ssl_toolbox.trainers import build_trainer, set_up
 
 

@@ -5,7 +5,7 @@ import socket
 
 import torch.distributed as dist
 
-from ssl_toolbox.core.group import destroy_group
+from ssl_toolbox.core.distributed.group import destroy_group
 from ssl_toolbox.testing import Ranks
 
 

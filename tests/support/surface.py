@@ -15,10 +15,10 @@ from unittest import mock
 
 import ssl_toolbox
 from ssl_toolbox import cli, trainers
-from ssl_toolbox.core.arguments import signature_of
-from ssl_toolbox.core.config_files import shipped_configs
+from ssl_toolbox.core.config.arguments import signature_of
+from ssl_toolbox.core.config.files import shipped_configs
+from ssl_toolbox.core.config.settings import Settings
 from ssl_toolbox.core.registry import REGISTRIES
-from ssl_toolbox.core.settings import Settings
 from support.paths import FIXTURES
 
 STORED = FIXTURES / "released_surface.txt"

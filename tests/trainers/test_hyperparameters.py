@@ -14,7 +14,7 @@ import torch
 from support.paths import DOCS
 
 from ssl_toolbox import TRAINERS, Trainer, load_config, train
-from ssl_toolbox.core.arguments import signature_of
+from ssl_toolbox.core.config.arguments import signature_of
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.trainers import build_trainer

@@ -12,14 +12,14 @@ from support.harness import Passthrough, batch_of, leaf, ready_trainer, tiny
 from ssl_toolbox import Step
 from ssl_toolbox.cli import distillation
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config import load_config
+from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError, RunFolderError
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.teacher.views import Conversion, InputFormat
+from ssl_toolbox.experiments.teacher_cache import cache_teacher
+from ssl_toolbox.experiments.training import train
 from ssl_toolbox.models.stored import stored_network
-from ssl_toolbox.workflows.teacher_cache import cache_teacher
-from ssl_toolbox.workflows.training import train
 
 CPU = torch.device("cpu")
 ARCFACE = dict(type="ArcFace", s=8)

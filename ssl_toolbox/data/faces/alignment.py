@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ssl_toolbox.data.images import load_image
+from ssl_toolbox.data.images.decoding import load_image
 
 FACE_SIZE = 112
 TEMPLATE = np.array(

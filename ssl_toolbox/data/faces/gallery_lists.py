@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.lists.folders import scan_unlabeled
-from ssl_toolbox.data.lists.label_lists import find_paths
-from ssl_toolbox.data.lists.tables import Row
-from ssl_toolbox.data.lists.text import read_lines
+from ssl_toolbox.data.tables.folders import scan_unlabeled
+from ssl_toolbox.data.tables.label_lists import find_paths
+from ssl_toolbox.data.tables.reading import Row
+from ssl_toolbox.data.tables.text import read_lines
 
 logger = logging.getLogger(__name__)
 

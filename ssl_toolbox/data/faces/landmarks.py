@@ -9,9 +9,9 @@ import numpy as np
 
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.faces.alignment import likeness
-from ssl_toolbox.data.lists.label_lists import find_paths, read_labels
-from ssl_toolbox.data.lists.rows import Record
-from ssl_toolbox.data.lists.tables import Row, Table, read_table
+from ssl_toolbox.data.tables.label_lists import find_paths, read_labels
+from ssl_toolbox.data.tables.reading import Row, Table, read_table
+from ssl_toolbox.data.tables.rows import Record
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.lists import delimited
-from ssl_toolbox.data.lists.columns import as_number
-from ssl_toolbox.data.lists.grids import LABEL_NAME, Grid, column_name
-from ssl_toolbox.data.lists.tables import is_delimited, read_grid
-from ssl_toolbox.data.lists.text import read_lines
+from ssl_toolbox.data.tables import delimited
+from ssl_toolbox.data.tables.columns import as_number
+from ssl_toolbox.data.tables.grids import LABEL_NAME, Grid, column_name
+from ssl_toolbox.data.tables.reading import is_delimited, read_grid
+from ssl_toolbox.data.tables.text import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.faces.alignment import AlignedImages
 from ssl_toolbox.data.faces.landmarks import read_landmarks
-from ssl_toolbox.data.images import ImageFiles
-from ssl_toolbox.data.lists.integers import line_of, read_integers
-from ssl_toolbox.data.lists.label_lists import find_paths
-from ssl_toolbox.data.lists.tables import read_table
+from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.samples import Items, Samples
+from ssl_toolbox.data.tables.integers import line_of, read_integers
+from ssl_toolbox.data.tables.label_lists import find_paths
+from ssl_toolbox.data.tables.reading import read_table
 
 
 def read_media(

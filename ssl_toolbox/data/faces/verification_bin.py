@@ -9,7 +9,7 @@ from PIL import Image
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import require_fetched
-from ssl_toolbox.data.images import load_image
+from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.unpickling import ArrayUnpickler
 
 MOST_BYTES = 2**32

@@ -15,11 +15,11 @@ from PIL import ExifTags, Image
 from torch import Tensor
 from tqdm import tqdm
 
-from ssl_toolbox.core import collectives, launcher
+from ssl_toolbox.core.distributed import collectives, launcher
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.data.features.embedding import Embed, embed_all
 from ssl_toolbox.data.features.table import KEY_BYTES, Table, reason_of
-from ssl_toolbox.data.images import require_unreadable_everywhere
+from ssl_toolbox.data.images.decoding import require_unreadable_everywhere
 
 Item = TypeVar("Item")
 

@@ -12,14 +12,14 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from ssl_toolbox.core import collectives
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.leading import on_every_rank
 from ssl_toolbox.core.errors import ConfigError, DataError
-from ssl_toolbox.core.leading import on_every_rank
 from ssl_toolbox.core.precision import fastest_precision
 from ssl_toolbox.data.features.cache import Features, cached_features
 from ssl_toolbox.data.features.embedding import Embed, embed_all, in_bf16, is_close_enough
 from ssl_toolbox.data.features.reading import Reading
-from ssl_toolbox.data.images import ImageFiles
+from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from PIL import Image
 
-from ssl_toolbox.data.deep_pixels import PixelRange, is_deep_colour, is_deep_grey
-from ssl_toolbox.data.images import load_image, open_image
+from ssl_toolbox.data.images.decoding import load_image, open_image
+from ssl_toolbox.data.images.deep_pixels import PixelRange, is_deep_colour, is_deep_grey
 from ssl_toolbox.data.preprocessing import as_image
 from ssl_toolbox.data.recordio.images import RecordImage
 from ssl_toolbox.data.transforms.squash import is_elongated, squashed

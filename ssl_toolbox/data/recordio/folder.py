@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.lists.rows import is_clutter
-from ssl_toolbox.data.lists.text import read_lines
+from ssl_toolbox.data.tables.rows import is_clutter
+from ssl_toolbox.data.tables.text import read_lines
 
 TRAIN, PROPERTY, CLASSES_SUFFIX = "train.rec", "property", ".classes.json"
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.images import load_image
+from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.recordio.layout import HEADER, LabelType, little_endian
 from ssl_toolbox.data.recordio.reader import RecordFile
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import require_fetched
-from ssl_toolbox.data.lists.integers import line_of, read_integers
 from ssl_toolbox.data.recordio.layout import (
     FIRST,
     HEADER,
@@ -24,6 +23,7 @@ from ssl_toolbox.data.recordio.layout import (
     Payload,
     little_endian,
 )
+from ssl_toolbox.data.tables.integers import line_of, read_integers
 
 _RECORDS_AT_ONCE = 1024
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import NonNegativeInt
+from ssl_toolbox.core.config.bounds import NonNegativeInt
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.data.samplers.base import NEGATIVES
 from ssl_toolbox.data.samplers.identities import RandomIdentities

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.data.samplers.base import Sampler
 

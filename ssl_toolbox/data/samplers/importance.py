@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import BelowOne, NonNegativeInt, Positive
+from ssl_toolbox.core.config.bounds import BelowOne, NonNegativeInt, Positive
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.data.samplers.identities import RandomIdentities
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Samples, Source

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, counted, first_few
-from ssl_toolbox.data.images import ImageFiles, find_unreadable, report_skipped, stack_images
-from ssl_toolbox.data.lists.corrections import Files, apply_corrections
-from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, multi_hot, names_in
-from ssl_toolbox.data.lists.votes import annotator_names, vote_extras
+from ssl_toolbox.data.images.decoding import ImageFiles, find_unreadable, report_skipped, stack_images
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.origins import Split
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
+from ssl_toolbox.data.tables.corrections import Files, apply_corrections
+from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, multi_hot, names_in
+from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import torch
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.data.lists.corrections import Files, apply_corrections
-from ssl_toolbox.data.lists.label_sets import split_cells, warn_if_joined
-from ssl_toolbox.data.lists.rows import Record, class_indices, class_names, join_labels, multi_hot
 from ssl_toolbox.data.samples import Samples, Source
+from ssl_toolbox.data.tables.corrections import Files, apply_corrections
+from ssl_toolbox.data.tables.label_sets import split_cells, warn_if_joined
+from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, join_labels, multi_hot
 
 
 @DATASETS.register_module(name="Features")

@@ -4,13 +4,13 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.data.lists.corrections import Files
-from ssl_toolbox.data.lists.folders import class_folders
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
 from ssl_toolbox.data.sources.origins import read_splits
+from ssl_toolbox.data.tables.corrections import Files
+from ssl_toolbox.data.tables.folders import class_folders
 
 
 @DATASETS.register_module(name="ImageFolder")

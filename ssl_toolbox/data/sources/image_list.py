@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
-from ssl_toolbox.data.lists.corrections import Files
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
 from ssl_toolbox.data.sources.origins import read_splits
+from ssl_toolbox.data.tables.corrections import Files
 
 
 @DATASETS.register_module(name="ImageList")

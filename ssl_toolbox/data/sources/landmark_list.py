@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.faces.alignment import FACE_SIZE, AlignedImages
 from ssl_toolbox.data.faces.landmarks import read_landmarks
-from ssl_toolbox.data.images import find_unreadable, report_skipped
-from ssl_toolbox.data.lists.corrections import Files, correct_samples
-from ssl_toolbox.data.lists.rows import class_indices, identity_names
+from ssl_toolbox.data.images.decoding import find_unreadable, report_skipped
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.sources.pipelines import face_pipelines
 from ssl_toolbox.data.splits import without_small_classes
+from ssl_toolbox.data.tables.corrections import Files, correct_samples
+from ssl_toolbox.data.tables.rows import class_indices, identity_names
 
 
 @DATASETS.register_module(name="LandmarkList")

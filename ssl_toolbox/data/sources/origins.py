@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
-from ssl_toolbox.data.lists import folders
-from ssl_toolbox.data.lists.label_lists import read_list
-from ssl_toolbox.data.lists.paths import relative_if_possible
-from ssl_toolbox.data.lists.rows import Record, names_in
+from ssl_toolbox.data.tables import folders
+from ssl_toolbox.data.tables.label_lists import read_list
+from ssl_toolbox.data.tables.paths import relative_if_possible
+from ssl_toolbox.data.tables.rows import Record, names_in
 
 logger = logging.getLogger(__name__)
 

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.faces.alignment import FACE_SIZE
-from ssl_toolbox.data.lists.corrections import Files, correct_samples
-from ssl_toolbox.data.lists.rows import MOST_EMPTY_CLASSES
 from ssl_toolbox.data.recordio.folder import CLASSES_SUFFIX, PROPERTY, find_records, read_class_names, read_property
 from ssl_toolbox.data.recordio.images import RecordImages
 from ssl_toolbox.data.recordio.layout import LabelType
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.sources.pipelines import face_pipelines
 from ssl_toolbox.data.splits import without_small_classes
+from ssl_toolbox.data.tables.corrections import Files, correct_samples
+from ssl_toolbox.data.tables.rows import MOST_EMPTY_CLASSES
 
 logger = logging.getLogger(__name__)
 

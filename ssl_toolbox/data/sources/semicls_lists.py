@@ -8,17 +8,17 @@ from typing import Literal
 
 import numpy as np
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.core.seeds import derive_seed
-from ssl_toolbox.data.lists.label_lists import read_list
-from ssl_toolbox.data.lists.paths import PathFinder
-from ssl_toolbox.data.lists.rows import Record, class_indices, is_class_number
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
 from ssl_toolbox.data.sources.origins import Split, read_splits
+from ssl_toolbox.data.tables.label_lists import read_list
+from ssl_toolbox.data.tables.paths import PathFinder
+from ssl_toolbox.data.tables.rows import Record, class_indices, is_class_number
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import Positive, Probability
+from ssl_toolbox.core.config.bounds import Positive, Probability
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms.arguments import (
     Fill,

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from ssl_toolbox.core.bounds import NonNegative, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, PositiveInt
 from ssl_toolbox.core.errors import ConfigError, suggest
 
 Size = PositiveInt | tuple[PositiveInt] | tuple[PositiveInt, PositiveInt]

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ssl_toolbox.core.arguments import check_arguments
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.arguments import check_arguments
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import ConfigError, suggest
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms.base import BatchTransform, Item, to_tensor

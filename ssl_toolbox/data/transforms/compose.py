@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import Probability
+from ssl_toolbox.core.config.bounds import Probability
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms.base import BatchTransform, Item, apply_by_chance, to_tensor
 from ssl_toolbox.data.transforms.building import (

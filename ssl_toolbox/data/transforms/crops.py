@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms.arguments import (

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ssl_toolbox.core.arguments import check_arguments
+from ssl_toolbox.core.config.arguments import check_arguments
 from ssl_toolbox.core.errors import ConfigError, suggest
 from ssl_toolbox.data.transforms.base import Item, image_shape, is_8bit_image, to_pil, to_tensor
 from ssl_toolbox.data.transforms.values import Normalize, PerChannel, PositivePerChannel

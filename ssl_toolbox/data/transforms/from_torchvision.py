@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ssl_toolbox.core.arguments import check_arguments
+from ssl_toolbox.core.config.arguments import check_arguments
 from ssl_toolbox.core.errors import ConfigError, suggest
 from ssl_toolbox.data.transforms.arguments import interpolation_name
 from ssl_toolbox.data.transforms.base import BatchTransform, Item, image_shape, to_float, to_pil, to_tensor

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegativeInt, PositiveInt
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms import pixels
 from ssl_toolbox.data.transforms.arguments import Fill

@@ -6,7 +6,7 @@ from typing import Annotated
 from PIL import Image
 from pydantic import Field
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.registry import TRANSFORMS
 
 AspectRatio = Annotated[float, Field(ge=1)]

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import NonNegative, Positive
+from ssl_toolbox.core.config.bounds import NonNegative, Positive
 from ssl_toolbox.core.registry import TRANSFORMS
 from ssl_toolbox.data.transforms.base import BatchTransform, image_shape, send, to_float
 from ssl_toolbox.data.transforms.pixels import cast_like

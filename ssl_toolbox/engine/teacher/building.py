@@ -10,7 +10,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError
 from ssl_toolbox.data.loading import RESIDENT_BYTES, Loader
-from ssl_toolbox.engine.device import place
+from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.engine.teacher.cache import REWRITE, Cache, read_cache
 from ssl_toolbox.engine.teacher.keys import find_rows, is_key_of, teacher_key
 from ssl_toolbox.engine.teacher.network import TeacherNetwork, check_classes, has_margin, name_of, read_teacher

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import Spec
+from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
 from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.core.precision import full_precision

@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from ssl_toolbox.core.checkpoint import read_weights_file
-from ssl_toolbox.core.config import load_config
-from ssl_toolbox.core.config_files import find_config, plain, read_config
+from ssl_toolbox.core.config.files import find_config, plain, read_config
+from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
 from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.core.transfer import bytes_of

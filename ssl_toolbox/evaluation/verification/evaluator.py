@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError, DataError, suggest
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.samples import Samples

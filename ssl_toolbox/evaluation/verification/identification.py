@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.faces.gallery_lists import read_images
-from ssl_toolbox.data.images import ImageFiles, require_readable
+from ssl_toolbox.data.images.decoding import ImageFiles, require_readable
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.base import Evaluator
 from ssl_toolbox.evaluation.verification.evaluator import with_mirror_image

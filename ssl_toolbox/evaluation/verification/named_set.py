@@ -10,7 +10,7 @@ from pydantic import Field
 from ssl_toolbox.core.errors import ConfigError, first_few
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.faces.verification_bin import read_verification_bin
-from ssl_toolbox.data.images import ImageFiles, require_readable
+from ssl_toolbox.data.images.decoding import ImageFiles, require_readable
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.verification.evaluator import Rate, Verification
 from ssl_toolbox.evaluation.verification.pairs import PairList, Pairs, check_pairs

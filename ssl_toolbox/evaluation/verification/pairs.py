@@ -10,8 +10,8 @@ import numpy as np
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.faces.pair_lists import ListedPair, read_pairs
-from ssl_toolbox.data.lists.paths import PathFinder
 from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.data.tables.paths import PathFinder
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from pydantic import Field
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError, DataError, suggest
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.faces.alignment import FACE_SIZE
 from ssl_toolbox.data.faces.template_lists import read_media, read_template_pairs
-from ssl_toolbox.data.images import require_readable
+from ssl_toolbox.data.images.decoding import require_readable
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.base import Evaluator
 from ssl_toolbox.evaluation.verification.evaluator import Rate, with_mirror_image

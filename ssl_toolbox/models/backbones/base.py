@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import PositiveInt, Spec
+from ssl_toolbox.core.config.bounds import PositiveInt, Spec
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import HEADS
 from ssl_toolbox.models.backbones.necks import NeckKind

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import BelowOne
+from ssl_toolbox.core.config.bounds import BelowOne
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.face import FaceNetwork, SqueezeExcite

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import NonNegativeInt, Positive, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegativeInt, Positive, PositiveInt
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.face import FaceNetwork, SqueezeExcite
 

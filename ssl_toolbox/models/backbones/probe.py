@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import Positive, PositiveInt
+from ssl_toolbox.core.config.bounds import Positive, PositiveInt
 from ssl_toolbox.core.directions import directions
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.base import Backbone

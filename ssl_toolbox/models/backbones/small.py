@@ -7,7 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import BelowOne, PositiveInt
+from ssl_toolbox.core.config.bounds import BelowOne, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.base import TrunkNetwork

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_toolbox.core import versions
-from ssl_toolbox.core.bounds import BelowOne, PositiveInt
+from ssl_toolbox.core.config.bounds import BelowOne, PositiveInt
 from ssl_toolbox.core.errors import ConfigError, nearest, suggest
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.base import TrunkNetwork

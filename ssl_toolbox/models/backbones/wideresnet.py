@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import BelowOne, PositiveInt, Probability
+from ssl_toolbox.core.config.bounds import BelowOne, PositiveInt, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.base import Backbone

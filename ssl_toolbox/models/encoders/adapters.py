@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.extras import import_extra
 from ssl_toolbox.models.encoders.weight_names import published_names

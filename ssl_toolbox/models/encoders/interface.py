@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from ssl_toolbox.core import versions
 from ssl_toolbox.core.errors import ConfigError, first_line
 from ssl_toolbox.core.transfer import bytes_of
-from ssl_toolbox.models.encoders.depths import Pooling, class_and_mean_patch, find_pooling, modules_past, tap, tapping
 from ssl_toolbox.models.encoders.dropping import DroppedWeight, drop_weights, zeros_for
 from ssl_toolbox.models.encoders.fingerprints import deciding_settings, weights_digest
+from ssl_toolbox.models.encoders.layers import Pooling, class_and_mean_patch, find_pooling, modules_past, tap, tapping
 from ssl_toolbox.models.encoders.weight_names import convert_state_dicts
 
 _CPU_BATCH_PIXELS = 100_000  # larger batches leave the processor's cache and page-fault on every layer

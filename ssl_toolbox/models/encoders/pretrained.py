@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ssl_toolbox.core.bounds import NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegativeInt, PositiveInt
+from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
-from ssl_toolbox.core.settings import read_section
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.encoders.adapters import LoraSettings, add_adapters
 from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder, reload_encoder

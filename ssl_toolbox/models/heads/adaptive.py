@@ -7,8 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ssl_toolbox.core import collectives
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import HEADS
 from ssl_toolbox.models.heads.basic import Angle, NormSoftmax, add_angle, label_columns

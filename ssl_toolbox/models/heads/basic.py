@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt
 from ssl_toolbox.core.registry import HEADS
 
 Angle = Annotated[float, Field(ge=0, le=math.pi / 2)]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssl_toolbox.core.bounds import NonNegative, Positive, PositiveInt
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt
 from ssl_toolbox.core.registry import HEADS
 from ssl_toolbox.models.heads.basic import Angle, ArcFace, NormSoftmax, add_angle, label_columns, sine_of
 

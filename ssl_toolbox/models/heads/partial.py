@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.bounds import PositiveInt, Spec
+from ssl_toolbox.core.config.bounds import PositiveInt, Spec
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import Sharded, own_rows
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import HEADS
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.core.sharding import Sharded, own_rows
 from ssl_toolbox.models.heads.basic import NormSoftmax
 
 _BLOCK = 4096  # centres are drawn in blocks with seeds of their own, so that the number of ranks does not matter

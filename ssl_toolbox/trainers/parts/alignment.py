@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Part
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step

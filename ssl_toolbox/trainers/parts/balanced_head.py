@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import NonNegative, Probability
+from ssl_toolbox.core.config.bounds import NonNegative, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TERMS
 from ssl_toolbox.data.splits import class_sizes

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.batch import Batch, Output, Scores
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.models.network import Network
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import NonNegative, NonNegativeInt
+from ssl_toolbox.core.config.bounds import NonNegative, NonNegativeInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TERMS

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import NonNegative, Positive
+from ssl_toolbox.core.config.bounds import NonNegative, Positive
 from ssl_toolbox.core.registry import TERMS
 from ssl_toolbox.losses.triplet import triplet_loss
 from ssl_toolbox.trainers.base import Term

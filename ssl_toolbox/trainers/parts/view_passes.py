@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
-from ssl_toolbox.core.bounds import BelowOne
+from ssl_toolbox.core.config.bounds import BelowOne
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
-from ssl_toolbox.core.bounds import NonNegative, Positive
+from ssl_toolbox.core.config.bounds import NonNegative, Positive
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import REWEIGHTERS
 from ssl_toolbox.trainers.base import Reweighter

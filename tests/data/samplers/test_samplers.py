@@ -9,7 +9,7 @@ from support.harness import batch_of, leaf, tiny
 
 import ssl_toolbox
 from ssl_toolbox import SAMPLERS, ConfigError, Output, Scores, build_trainer
-from ssl_toolbox.core import collectives
+from ssl_toolbox.core.distributed import collectives
 
 BY_IDENTITY = ["rand.id", "imp", "dop"]
 

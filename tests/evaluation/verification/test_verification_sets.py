@@ -16,7 +16,7 @@ from support.paths import GOLDEN
 import ssl_toolbox
 from ssl_toolbox import ConfigError, DataError, build_dataset
 from ssl_toolbox.core.checkpoint import LATEST, read_checkpoint
-from ssl_toolbox.core.settings import EvaluationSettings
+from ssl_toolbox.core.config.settings import EvaluationSettings
 from ssl_toolbox.data.faces import verification_bin
 from ssl_toolbox.data.faces.pair_lists import read_pairs
 from ssl_toolbox.data.faces.verification_bin import read_verification_bin

@@ -26,7 +26,7 @@ from ssl_toolbox import (
     train,
 )
 from ssl_toolbox.cli import main
-from ssl_toolbox.core.config_files import config_text
+from ssl_toolbox.core.config.files import config_text
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.models.initial_weights import load_pretrained, read_pretrained

@@ -14,7 +14,7 @@ from torch import nn
 
 import ssl_toolbox
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.config import load_config
+from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.engine.experiment import Experiment

@@ -12,8 +12,8 @@ from support.harness import batch_of, ready_trainer, tiny
 from support.paths import GOLDEN
 
 from ssl_toolbox import HEADS, NO_LABEL, ConfigError, Step, build_model, build_optimizer, load_config, train
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import read_checkpoint
+from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.engine.class_means import first_of_each_class
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner

@@ -11,9 +11,9 @@ from support.harness import learner_of, tiny
 from support.resuming import assert_same_end
 
 from ssl_toolbox import HEADS, NO_LABEL, ConfigError, evaluate, export, load, train
-from ssl_toolbox.core import collectives
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.core.sharding import made_whole, sharding
+from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed.sharding import made_whole, sharding
 from ssl_toolbox.testing import Ranks, check_trainer, host_traffic_of_a_step
 
 MARGINS = ["NormSoftmax", "ArcFace", "CosFace", "SineMargin", "SubCenterArcFace"]

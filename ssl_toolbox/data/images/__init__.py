@@ -1,0 +1,1 @@
+"""Decoding image files, at any bit depth."""

@@ -1,0 +1,183 @@
+"""Finding the file that a list's path stands for, and writing paths that survive a move."""
+
+import filecmp
+import operator
+import os
+import re
+import sys
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
+
+from ssl_toolbox.data.images.decoding import IMAGE_SUFFIXES
+
+# Label Studio's two prefixes, perhaps behind a host, and then any other address.
+_SERVED = re.compile(
+    r"(?:\w+://.*?)?/data/(?:local-files/?\?d=(?P<local>.+)|(?P<upload>upload/.+))|[\w-]{2,}://(?P<remote>[^?]+).*"
+)
+
+
+def is_served(written: str) -> bool:
+    """Whether this is an image's address in a labelling tool or on a server. Nothing is ever fetched."""
+    return _SERVED.fullmatch(written) is not None
+
+
+class PathFinder:
+    """Looks for paths in `root` or, without one, beside the list and in the working directory.
+
+    Args:
+        ids: a path may lack its extension.
+    """
+
+    def __init__(self, list_file: Path, root: str | Path | None = None, ids: bool = True) -> None:
+        self.ids = ids
+        if root is not None:
+            self.bases = [str(Path(root).expanduser())]
+        else:
+            self.bases = ["."] if os.path.samefile(list_file.parent, ".") else [str(list_file.parent), "."]
+        self._listings: dict[str, dict[str, list[str]]] = {}
+        self._stems: dict[str, dict[str, list[str]]] = {}
+
+    def find(self, written: str) -> list[Path]:
+        """The different files that `written` may mean. If none is spelt so, it is read as Windows or macOS would."""
+        if sys.getfilesystemencoding() == "ascii":  # a bare locale, under which file names are still UTF-8
+            written = os.fsdecode(written.encode())
+        bases = [os.sep] if os.path.isabs(written) else self.bases
+        found = [path for base in bases if os.path.isfile(path := os.path.join(base, written))]
+        if not found:
+            portable = os.path.expanduser(written.replace("\\", "/"))
+            bases = [os.sep] if os.path.isabs(portable) else self.bases
+            found = [path for base in bases for path in self._spelt_alike(base, portable) if os.path.isfile(path)]
+        if not found and (served := _SERVED.fullmatch(written)):
+            return next(filter(None, map(self.find, _local_forms(served))), [])
+        if not found and self.ids:
+            folder, name = os.path.split(portable)
+            found = [
+                path
+                for base in bases
+                for each in self._spelt_alike(base, folder)
+                for path in self._with_stem(each, name)
+            ]
+        return [Path(path) for n, path in enumerate(found) if not any(os.path.samefile(path, p) for p in found[:n])]
+
+    def _with_stem(self, folder: str, stem: str) -> list[str]:
+        if folder not in self._stems:
+            images = self._stems[folder] = defaultdict(list)
+            for name in _names_in(folder):
+                if name.lower().endswith(IMAGE_SUFFIXES):
+                    images[_folded(os.path.splitext(name)[0])].append(name)
+        alike = self._stems[folder].get(_folded(stem), [])
+        exact = [name for name in alike if os.path.splitext(name)[0] == stem]
+        return [path for name in exact or alike if os.path.isfile(path := os.path.join(folder, name))]
+
+    def _spelt_alike(self, base: str, path: str) -> list[str]:
+        """The paths under `base` that differ from `path` at most in case and in how accents are encoded."""
+        drive, path = os.path.splitdrive(path)
+        found = [drive + base]
+        for name in filter(None, path.split("/")):
+            found = [os.path.join(folder, match) for folder in found for match in self._names_like(folder, name)]
+        return found
+
+    def _names_like(self, folder: str, name: str) -> list[str]:
+        if os.path.exists(os.path.join(folder, name)):
+            return [name]
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            for entry in _names_in(folder):
+                listing.setdefault(_folded(entry), []).append(entry)
+        return self._listings[folder].get(_folded(name), [])
+
+
+def _names_in(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+
+
+def _local_forms(served: re.Match[str]) -> list[str]:
+    """Where an address may lie on disk, likeliest first: ever shorter ends of it, then an upload's original name."""
+    parts = [part for part in re.split(r"[/\\]", unquote(served[served.lastgroup or 0])) if part]
+    forms = ["/".join(parts[start:]) for start in range(len(parts))]
+    if served["local"] and len(parts) > 1:
+        forms.insert(1, f"/{forms[0]}")
+    if served["upload"]:
+        forms.append(re.sub(r"^[0-9a-f]{8}-", "", parts[-1]))
+    return [form for form in forms if not is_served(form)]
+
+
+class MovedImages:
+    """Finds which of the given images a path meant, when the images or the file that names them have moved."""
+
+    def __init__(self, images: Sequence[str]) -> None:
+        self._images, self._identity = images, identities()
+        self._known = set(map(self._identity, images))
+        self.matched = 0
+
+    def now(self, path: str) -> str:
+        """The one image whose path ends most like this one, in its folder and name at least; else the path itself."""
+        if not self._known or self._identity(path) in self._known:
+            return path
+        parts = _backwards(path)
+        alike = {image: _shared_length(parts, _backwards(image)) for image in self._by_ending[parts[:2]]}
+        best = [image for image, length in alike.items() if length == max(alike.values())]
+        if len(best) != 1 or (os.path.isfile(path) and not filecmp.cmp(path, best[0], shallow=False)):
+            return path
+        self.matched += 1
+        return self._identity(best[0])
+
+    @cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
+        images = defaultdict(list)
+        for image in self._images:
+            images[_backwards(os.path.abspath(image))[:2]].append(image)
+        return images
+
+
+def identities() -> Callable[[str | Path], str]:
+    """Gives the one spelling of a path, whichever linked folders lead to it."""
+    real_folder = cache(os.path.realpath)
+
+    def identity(path: str | Path) -> str:
+        folder, name = os.path.split(path)
+        return str(path) if str(path).isdecimal() else os.path.join(real_folder(folder), name)
+
+    return identity
+
+
+def relative_if_possible(path: str | Path, start: str | Path) -> str:
+    """No relative path leads to another Windows drive."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.path.abspath(path)
+
+
+def paths_from(folder: Path) -> Callable[[str], str]:
+    """Writes a path as seen from `folder`, if the two share more than the root. Anything else stays as it is."""
+    base = Path(os.path.realpath(folder))
+
+    @cache
+    def way_to(parent: str) -> str:
+        if Path(parent).parts[:2] != base.parts[:2]:
+            return parent
+        return Path(os.path.relpath(parent, base)).as_posix()
+
+    def relative(path: str) -> str:
+        parent, name = os.path.split(path)
+        return f"{way_to(parent)}/{name}" if os.path.isabs(path) else path
+
+    return relative
+
+
+def _shared_length(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
+
+
+def _backwards(path: str) -> tuple[str, ...]:
+    return tuple(reversed(re.split(r"[/\\]", unicodedata.normalize("NFC", path))))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,76 @@
+"""What a checkpoint needs to know when not to answer: a temperature and an unknown score."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ssl_toolbox.core.checkpoint import CALIBRATION, read_checkpoint, write_checkpoint
+from ssl_toolbox.models import Network
+from ssl_toolbox.models.backbones.probe import Probe
+from ssl_toolbox.probe.ood_detector import StrangerScore
+
+
+class Reply(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    unknown_scores: Tensor | None
+
+
+class Calibration(nn.Module):
+    """Runs a network as it is deployed. That of a checkpoint without one changes nothing, and has no `strangers`."""
+
+    def __init__(self, temperature: float = 1.0, strangers: Mapping[str, Any] | None = None) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.strangers = None if strangers is None else StrangerScore(**strangers)
+
+    @classmethod
+    def of(cls, checkpoint: Mapping[str, Any]) -> "Calibration":
+        return cls(**checkpoint.get(CALIBRATION, {}))
+
+    def forward(self, network: Network, inputs: Tensor) -> Reply:
+        logits, features, vectors = _with_vectors(network, inputs)
+        logits = logits if self.temperature == 1 else logits / self.temperature
+        return Reply(logits, features, None if self.strangers is None else self.strangers(vectors))
+
+
+@torch.no_grad()
+def calibrate(
+    checkpoint: Path,
+    network: Network,
+    batches: Iterable[Tensor],
+    units: Tensor | None = None,
+    temperature: float = 1.0,
+    familiar: Tensor | None = None,
+) -> Calibration:
+    """Adds a calibration to the file `checkpoint`, and returns it on the network's device.
+
+    Args:
+        network: the checkpoint's, in eval mode.
+        batches: its inputs for a few thousand samples, unaugmented: `Predictor.batches`, or cached features.
+        units: equal for those samples that are copies or of one group.
+        temperature: divides the logits.
+        familiar: which of the samples belong to the classes; by default all.
+    """
+    device, guesses, rows = next(network.parameters()).device, [], []
+    for batch in batches:
+        logits, _, vectors = _with_vectors(network, batch.to(device).float())
+        guesses.append(logits.argmax(1).cpu())
+        rows.append(vectors.cpu())
+    vectors = torch.cat(rows)
+    widths = (network.widths if isinstance(network, Probe) else None) or [vectors.shape[1]]
+    units = torch.arange(len(vectors)) if units is None else units
+    strangers = StrangerScore.fitted(vectors, widths, torch.cat(guesses), units, familiar)
+    stored: dict[str, Any] = {"temperature": float(temperature), "strangers": strangers.arguments()}
+    write_checkpoint(checkpoint, read_checkpoint(checkpoint) | {CALIBRATION: stored})
+    return Calibration(**stored).to(device)
+
+
+def _with_vectors(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Logits, features, and the features as they were before a probe centred them."""
+    vectors = network.vectors(inputs) if isinstance(network, Probe) else None
+    output = network(inputs if vectors is None else vectors)
+    return output.logits, output.features, output.features.flatten(1) if vectors is None else vectors

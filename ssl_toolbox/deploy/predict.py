@@ -1,0 +1,160 @@
+"""Labelling image files with a checkpoint."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.config.loading import ConfigSource
+from ssl_toolbox.core.distributed import collectives, launcher
+from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.data.tables.spreadsheets import write_csv
+from ssl_toolbox.deploy.image_files import ImageBatches, Images, checked_target, find_images
+from ssl_toolbox.deploy.running import outputs_for
+from ssl_toolbox.deploy.trained_model import Predictor, load_image_model, probabilities_of
+from ssl_toolbox.engine.hardware.device import select_device
+from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.probe.ood import UNKNOWN
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A row for each image, keyed as the CSV's columns are, and the reason for each file that was skipped."""
+
+    rows: list[dict[str, Any]]
+    unreadable: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """`predict`'s arguments of these names."""
+
+    top: int
+    abstain: bool
+    min_confidence: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_confidence <= 1:
+            raise ConfigError(f"got {self.min_confidence:g}, but it should be from 0 to 1.", "--min-confidence")
+
+
+class RowStream(Protocol):
+    """The rows under `header`, in the order of the images, with one batch in memory at a time."""
+
+    header: list[str]
+    batches: ImageBatches
+
+    def __iter__(self) -> Iterator[list[Any]]: ...
+
+
+def predict(
+    checkpoint: str | Path,
+    images: Images,
+    out: str | Path | None = None,
+    *,
+    cfg: ConfigSource | None = None,
+    top: int = 1,
+    device: str = "auto",
+    abstain: bool = False,
+    min_confidence: float = 0.0,
+    distributed: bool = False,
+) -> Predictions:
+    """The likeliest class of each image. An unreadable image is skipped with a warning.
+
+    A model of several labels an image gives those above 0.5, joined by ";", and its confidence in that whole set.
+
+    Args:
+        checkpoint: a checkpoint or a run folder.
+        images: image files, folders, which are searched to any depth, and lists of paths.
+        out: a CSV file for the rows.
+        cfg: the run's config, needed only for a run with plugins.
+        top: how many classes to give. Those after the first are label_2, confidence_2 and so on.
+        abstain: adds the column unknown_score, and leaves the label empty for an image unlike any class.
+        min_confidence: leaves it empty below this confidence.
+        distributed: every rank of a launcher makes this call. If they make it alike, they share the images, and the
+            first writes `out`.
+    """
+    wanted = Wanted(top, abstain, min_confidence)
+    with prediction_stream(checkpoint, images, out, cfg, wanted, device, distributed) as (stream, target):
+        return collect(stream, target)
+
+
+@contextmanager
+def prediction_stream(
+    checkpoint: str | Path,
+    images: Images,
+    out: str | Path | None,
+    cfg: ConfigSource | None,
+    wanted: Wanted,
+    device: str,
+    distributed: bool,
+) -> Iterator[tuple["PredictionStream", Path | None]]:
+    """`predict`'s rows as they come, and the file that this process should write them to."""
+
+    def find_files() -> tuple[Path | None, list[str]]:
+        target = None if out is None else checked_target(out, images, ["path", "label", "confidence"])
+        return target, find_images(images)
+
+    chosen, job = select_device(device), repr((checkpoint, images, out, wanted))
+    with transcript(), collectives.process_group(chosen) if distributed else launcher.acting_alone():
+        is_shared = distributed and len(set(collectives.gather_objects(job))) == 1
+        with nullcontext() if is_shared else launcher.acting_alone():
+            target, paths = collectives.on_first_rank(find_files)
+            predictor = load_image_model(checkpoint, cfg, device if is_shared else str(chosen))
+            yield PredictionStream(predictor, paths, wanted), None if collectives.rank() else target
+
+
+def collect(stream: RowStream, target: Path | None) -> Predictions:
+    """All of a stream's rows, which also go to the CSV file `target`."""
+    rows, to_write = itertools.tee(stream)
+    if target:  # opened before the first image, so that a folder that cannot be written costs no time
+        write_csv(target, stream.header, to_write)
+    result = Predictions([dict(zip(stream.header, row, strict=True)) for row in rows], stream.batches.unreadable)
+    if target:
+        logger.info("Wrote %s predictions to %s.", f"{len(result.rows):,}", target)
+    return result
+
+
+class PredictionStream:
+    """A `RowStream` of each image's likeliest classes."""
+
+    def __init__(self, predictor: Predictor, paths: Sequence[str], wanted: Wanted) -> None:
+        self.predictor, self.wanted, top = predictor, wanted, wanted.top
+        if wanted.abstain:
+            predictor.require_unknown_score()
+        if self.predictor.multi_label and top != 1:
+            raise ConfigError("this model gives every label above 0.5, however many. Remove this option.", "--top")
+        if not 1 <= top <= (classes := len(self.predictor.classes)):
+            raise ConfigError(f"got {top}, but it should be from 1 to the number of classes, {classes}.", "--top")
+        ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+        self.header = ["path", *(column + rank for rank in ranks for column in ("label", "confidence"))]
+        self.header += ["unknown_score"] if wanted.abstain else []
+        self.batches = ImageBatches(paths, self.predictor.preprocessing, "Predicting")
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        for paths, reply in outputs_for(self.batches, self.predictor):
+            answers = self._answers(probabilities_of(reply.logits, self.predictor.multi_label))
+            scores = reply.unknown_scores if self.wanted.abstain else None
+            for number, (path, (labels, chances)) in enumerate(zip(paths, answers, strict=True)):
+                score = [] if scores is None else [float(scores[number])]
+                if chances[0] < self.wanted.min_confidence or any(each > UNKNOWN for each in score):
+                    labels = [""] * len(labels)
+                yield [path, *itertools.chain(*zip(labels, chances, strict=True)), *score]
+
+    def _answers(self, probabilities: Tensor) -> list[tuple[list[str], list[float]]]:
+        """Each image's answers, the likeliest first, and the probability of each."""
+        if self.predictor.multi_label:
+            of_set = torch.maximum(probabilities, 1 - probabilities).prod(1).tolist()
+            names = self.predictor.names_of(probabilities)
+            return [([name], [chance]) for name, chance in zip(names, of_set, strict=True)]
+        top = probabilities.topk(self.wanted.top)
+        labels = [[self.predictor.classes[number] for number in numbers] for numbers in top.indices.tolist()]
+        return list(zip(labels, top.values.tolist(), strict=True))

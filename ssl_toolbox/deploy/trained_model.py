@@ -1,0 +1,131 @@
+"""Using a trained model."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import Output
+from ssl_toolbox.core.config.files import FROM_PYTHON
+from ssl_toolbox.core.config.loading import ConfigSource
+from ssl_toolbox.core.errors import CheckpointError, DataError
+from ssl_toolbox.data.in_memory.rows import each_input
+from ssl_toolbox.data.preprocessing import Input, Preprocessing
+from ssl_toolbox.data.tables.rows import join_labels
+from ssl_toolbox.deploy.calibrating import Calibration, Reply
+from ssl_toolbox.engine.hardware.device import place, select_device
+from ssl_toolbox.engine.hardware.kernels import configured_kernels
+from ssl_toolbox.experiments.checkpoints import opened
+from ssl_toolbox.models import Network
+from ssl_toolbox.models.stored import is_multi_label, stored_network
+
+Inputs = Input | Sequence[Input]
+_BATCH_SIZE = 64
+
+
+class Predictor:
+    """A checkpoint's network with its class names and preprocessing.
+
+    Its methods take files, PIL images or arrays, in a sequence, data frame or data set, and give a row for each.
+
+    Attributes:
+        multi_label: an input may have any number of the classes, and each logit is the log-odds of one.
+        config: that of its run.
+        calibration: its temperature and unknown score, which `fit` and `distill` give a model.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        classes: list[str],
+        preprocessing: Preprocessing,
+        device: torch.device,
+        multi_label: bool = False,
+        config: Mapping[str, Any] | None = None,
+        calibration: Calibration | None = None,
+    ) -> None:
+        self.network, self.classes, self.preprocessing, self.device = network, classes, preprocessing, device
+        self.multi_label, self.config = multi_label, config or {}
+        self.calibration = (calibration or Calibration()).to(device)
+
+    def predict(self, inputs: Inputs) -> list[str]:
+        """The likeliest class of each input; with `multi_label`, those above 0.5 joined by ";", or "none"."""
+        return self.names_of(self.probabilities(inputs))
+
+    def names_of(self, probabilities: Tensor) -> list[str]:
+        """What `predict` says for each row of probabilities."""
+        if self.multi_label:
+            return [join_labels(itertools.compress(self.classes, row)) for row in (probabilities > 0.5).tolist()]
+        return [self.classes[index] for index in probabilities.argmax(1).tolist()]
+
+    def probabilities(self, inputs: Inputs) -> Tensor:
+        """Columns are in the order of `classes`."""
+        return probabilities_of(self.outputs(inputs).logits, self.multi_label)
+
+    def outputs(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Output:
+        """Logits and features, on the CPU."""
+        replies = self._replies(inputs, batch_size)
+        return Output(torch.cat([each.logits for each in replies]), torch.cat([each.features for each in replies]))
+
+    def unknown_scores(self, inputs: Inputs) -> Tensor:
+        """From 0 to 1, and above 0.5 for an input unlike any class."""
+        self.require_unknown_score()
+        return torch.cat([cast(Tensor, each.unknown_scores) for each in self._replies(inputs, _BATCH_SIZE)])
+
+    def require_unknown_score(self) -> None:
+        if self.calibration.strangers is None:
+            raise CheckpointError(
+                "this model has no unknown score, which only fit and distill give one. If an earlier release fitted "
+                "it, run fit again. Any model can abstain by --min-confidence."
+            )
+
+    def run(self, batch: Tensor) -> Reply:
+        """Its reply to one batch that is preprocessed already, on the CPU."""
+        with torch.no_grad(), self.kernels():
+            logits, features, scores = self.calibration(self.network, batch.to(self.device))
+        return Reply(logits.cpu(), features.cpu(), None if scores is None else scores.cpu())
+
+    def _replies(self, inputs: Inputs, batch_size: int) -> list[Reply]:
+        with self.kernels():
+            replies = [self.run(batch) for batch in self.batches(inputs, batch_size)]
+        if not replies:
+            raise DataError("there is nothing to predict: the list of inputs is empty.")
+        return replies
+
+    def kernels(self) -> AbstractContextManager[None]:
+        """The settings under which its run trained and tested it."""
+        return configured_kernels(self.config["train"]) if self.config else nullcontext()
+
+    def batches(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Iterator[Tensor]:
+        """The inputs as the network takes them, on its device."""
+        remaining = each_input(inputs, are_images=self.preprocessing.mode is not None)
+        while batch := list(itertools.islice(remaining, batch_size)):
+            yield self.preprocessing(batch, self.device)
+
+
+def probabilities_of(logits: Tensor, multi_label: bool) -> Tensor:
+    return logits.sigmoid() if multi_label else logits.softmax(1)
+
+
+def load(checkpoint: str | Path, cfg: ConfigSource | None = None, *, device: str = "auto") -> Predictor:
+    """Opens a checkpoint or a run folder for prediction. `cfg` is needed only for a run with plugins."""
+    with opened(checkpoint, cfg) as (stored, config):
+        chosen = select_device(device)
+        network = place(stored_network(stored, config), chosen)
+        described = stored["preprocessing"]
+        if cfg is not None and FROM_PYTHON in repr(described):
+            described["pipeline"] = config["data"].get("eval_pipeline") or config["data"].get("vpipeline")
+        preprocessing, calibration = Preprocessing(**described), Calibration.of(stored)
+        return Predictor(network, stored["classes"], preprocessing, chosen, is_multi_label(stored), config, calibration)
+
+
+def load_image_model(checkpoint: str | Path, cfg: ConfigSource | None, device: str) -> Predictor:
+    """`load`, for the commands that read image files."""
+    predictor = load(checkpoint, cfg, device=device)
+    if predictor.preprocessing.mode is None:
+        raise DataError(f"{checkpoint} was trained on tensors, not images. Give tensors to ssl_toolbox.load(…).")
+    return predictor

@@ -1,0 +1,1 @@
+"""The device, its kernels, threads, precision and compilation."""

@@ -1,0 +1,74 @@
+"""Which samples to label next: uncertainty herding (Bae et al., 2025, arXiv 2412.20644)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.probe.feature_index import Geometry, Mix
+from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
+from ssl_toolbox.probe.neighbors import exact_nearest
+
+_CANDIDATES, _REFERENCES = 1500, 3000
+_FALLOFF = 4.0
+_RECHECKED = 48
+
+
+def choose_to_label(
+    geometry: Geometry, points: Tensor, scale: Tensor, labeled: Tensor, doubt: Tensor, count: int
+) -> Tensor:
+    """Up to `count` rows, most useful first.
+
+    Each choice brings a label nearest to the most doubt, so it is typical of a doubtful region that neither the
+    labels nor earlier choices cover. Copies of a labelled or chosen sample are passed over.
+
+    Args:
+        points, scale: the coordinates of all samples, and a factor for each axis.
+        doubt: for each sample; 0 for those that may not be chosen.
+    """
+    rows = (doubt > 0).nonzero()[:, 0]
+    clusters = geometry.duplicate_of[rows]
+    firsts = torch.full_like(geometry.duplicate_of, len(geometry)).scatter_reduce_(0, clusters, rows, "amin")
+    rows = rows[(firsts[clusters] == rows) & ~torch.isin(clusters, geometry.duplicate_of[labeled])]
+    need = doubt[rows]
+    if len(rows) > (limit := max(_CANDIDATES, count)):
+        # Drawn by need, so each stands for an equal share of it.
+        drawn = (need / -((geometry.order[rows] + 0.5) / len(geometry)).log()).topk(limit).indices
+        rows, need = rows[drawn], need[drawn].clamp_min(need.sum() / limit)
+    if not len(rows):
+        return rows
+    candidates, covered = F.normalize(points[rows] * scale), torch.zeros(len(rows))
+    if len(labeled):
+        references = F.normalize(points[labeled[:_REFERENCES]] * scale)
+        covered = _likeness(exact_nearest(candidates, references, 1).similarities[:, 0])
+    return rows[_cover_greedily(_likeness(candidates @ candidates.T), covered, need, min(count, len(rows)))]
+
+
+def diverse_batch(
+    geometry: Geometry, labels: Tensor, count: int, skip: Tensor | None = None, mix: Mix | None = None
+) -> Tensor:
+    """Unlabelled rows that are typical of different regions, the largest regions first."""
+    mix = mix or list(geometry.lenses)[:2][-1]  # mostly the deepest features, until labels say otherwise
+    scale = SMOOTH_PRIORS[0].variances(geometry.lenses[mix].smoothness).sqrt()
+    doubt = (labels == NO_LABEL).float()
+    if skip is not None:
+        doubt[skip] = 0
+    return choose_to_label(
+        geometry, geometry.all_points(mix), scale, (labels != NO_LABEL).nonzero()[:, 0], doubt, count
+    )
+
+
+def _cover_greedily(likeness: Tensor, covered: Tensor, need: Tensor, count: int) -> list[int]:
+    """Gains only fall, so only the best of the earlier ones need computing again (Minoux, 1978)."""
+    gains, chosen = (likeness - covered).clamp_min_(0) @ need, list[int]()
+    while len(chosen) < count:
+        best = gains.topk(min(_RECHECKED, len(gains) - len(chosen))).indices
+        gains[best] = fresh = (likeness[best] - covered).clamp_min_(0) @ need
+        if fresh.max() >= gains.max():
+            chosen.append(int(best[fresh.argmax()]))
+            covered, gains[chosen[-1]] = covered.maximum(likeness[chosen[-1]]), -1
+    return chosen
+
+
+def _likeness(cosines: Tensor) -> Tensor:
+    return cosines.sub_(1).mul_(_FALLOFF).exp_()

@@ -1,0 +1,73 @@
+"""Pairs of classes whose labels the features cannot sort out."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.probe.intervals import wilson
+from ssl_toolbox.probe.ridge import Shortlist
+
+_BLAMED_SHARE, _CONFUSED_SHARE = 0.08, 0.25
+_MOST_PAIRS = 50
+_TYPICAL_SHARE, _DEVIATIONS = 0.4, 2.2
+_HEAVY = 0.35
+_GAP = 4.0  # one bell curve, cut in two, gives 2.7
+
+
+class Confusion(NamedTuple):
+    """`confused` of the `total` samples labelled `given` look like the class `other`.
+
+    Attributes:
+        cause: "alike" if the features do not part the two, and "noise" if they do but the labels are heavily mixed.
+    """
+
+    given: int
+    other: int
+    confused: int
+    total: int
+    cause: Literal["alike", "noise"]
+
+
+def find_confusions(held_out: Shortlist, posterior: Tensor, num_classes: int) -> list[Confusion]:
+    """The worst first. A pair that is merely the source of wrong labels, which cleaning deals with, is left out."""
+    labels, predictions = held_out.labels, held_out.predictions
+    totals = labels.bincount(minlength=num_classes)
+    cells = (labels[:, None] * num_classes + held_out.classes).flatten()
+    blamed = cells.bincount(posterior.flatten(), num_classes**2).view(num_classes, -1).fill_diagonal_(0)
+    counts = (labels * num_classes + predictions).bincount(minlength=num_classes**2).view(num_classes, -1)
+    confused = wilson(counts / totals[:, None].clamp_min(1), totals[:, None].clamp_min(1))[0].fill_diagonal_(0)
+    suspect = (confused > _CONFUSED_SHARE) | ((blamed > _BLAMED_SHARE * totals[:, None]) & (blamed > 2))
+    pairs = sorted(suspect.nonzero().tolist(), key=lambda pair: -confused[pair[0], pair[1]])
+
+    found = []
+    for given, other in pairs[:_MOST_PAIRS]:
+        leads = _score_of(held_out, other) - _score_of(held_out, given)
+        inside = (predictions == other) & ((labels == given) | (labels == other))
+        typical = inside & (leads >= leads[inside].median()) if inside.any() else inside
+        strays = int((labels[typical] == given).sum())
+        # Mistakes made at random would fall on the more typical half of a class as often as on the other.
+        expected = float(blamed[given, other]) / 2
+        at_random = strays >= min(_TYPICAL_SHARE * expected, expected - _DEVIATIONS * (expected / 2) ** 0.5)
+        heavy = strays > _HEAVY * typical.sum() + 2
+        unexplained = confused[given, other] > _CONFUSED_SHARE and blamed[given, other] < counts[given, other] / 2
+        if at_random and not heavy and not unexplained:
+            continue
+        apart = _gap(leads[(predictions == given) | (predictions == other)]) > _GAP
+        cause: Literal["alike", "noise"] = "noise" if at_random and apart else "alike"
+        found.append(Confusion(given, other, int(counts[given, other]), int(totals[given]), cause))
+    return found
+
+
+def _score_of(held_out: Shortlist, number: int) -> Tensor:
+    listed = held_out.classes == number
+    return torch.where(listed.any(1), (held_out.scores[:, :-1] * listed).sum(1), held_out.scores[:, -1])
+
+
+def _gap(leads: Tensor) -> float:
+    """How many standard deviations lie between the positive leads and the others."""
+    sides = [leads[leads > 0], leads[leads <= 0]]
+    if min(map(len, sides)) < 2:
+        return 0.0
+    spread = torch.cat([side - side.mean() for side in sides]).std()
+    return float((sides[0].mean() - sides[1].mean()) / spread)

@@ -1,0 +1,140 @@
+"""Which given labels are wrong.
+
+As in confident learning (Northcutt et al., 2021, arXiv 1911.00068), each label is judged by a model that never saw
+it. Instead of counting above thresholds, a model of the noise is fitted to those judgements by EM, which gives
+each label a probability of being wrong.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.probe.confusions import Confusion, find_confusions
+from ssl_toolbox.probe.cv_groups import copy_weights, units_per_class
+from ssl_toolbox.probe.noise_model import NoiseModel
+from ssl_toolbox.probe.ridge import Examples, Shortlist
+from ssl_toolbox.probe.votes import Votes
+
+_FEWEST_UNITS = 3
+_LOWEST_BAR = 0.15
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What each labelled sample really is.
+
+    Attributes:
+        classes: a shortlist for each sample, with the given label first.
+        probabilities: of those classes, given both the features and the label.
+        noise: None if no label was judged.
+        informative: whether the features predict the labels better than chance, where there are enough to tell.
+    """
+
+    classes: Tensor
+    probabilities: Tensor
+    noise: NoiseModel | None = None
+    confusions: list[Confusion] = field(default_factory=list)
+    informative: bool = True
+
+    @classmethod
+    def trusting(cls, labels: Tensor, informative: bool = True) -> "Verdicts":
+        return cls(labels[:, None], torch.ones(len(labels), 1), informative=informative)
+
+    @property
+    def right(self) -> Tensor:
+        """The probability that the given label is right."""
+        return self.probabilities[:, 0]
+
+    @property
+    def wrong(self) -> Tensor:
+        return (1 - self.right).clamp(0, 1)
+
+    @property
+    def flagged(self) -> Tensor:
+        return worth_a_look(self.wrong)
+
+    @property
+    def consensus(self) -> tuple[Tensor, Tensor]:
+        """The likeliest class, and its probability."""
+        best = self.probabilities.max(1, keepdim=True)
+        return self.classes.gather(1, best.indices)[:, 0], best.values[:, 0]
+
+    @property
+    def suggested(self) -> Tensor:
+        """The likeliest class other than the given one, for the labels that were judged."""
+        others = self.probabilities.index_fill(1, torch.tensor(0), -1)
+        return self.classes.gather(1, others.argmax(1, keepdim=True))[:, 0]
+
+    def chance_of(self, classes: Tensor) -> Tensor:
+        """The probability that each sample is of the class that `classes` names for it."""
+        return (self.probabilities * (self.classes == classes[:, None])).sum(1)
+
+
+def worth_a_look(wrong: Tensor) -> Tensor:
+    """Marks the labels to flag, given the probability that each is wrong.
+
+    For calibrated probabilities, F1 peaks at a bar of half the best F1 (Lipton et al., 2014). People err most on
+    ambiguous images, which the noise model does not know, so the bar falls further the lower that F1 is.
+    """
+    f1 = 2 * wrong.sort(descending=True).values.cumsum(0) / (torch.arange(1, len(wrong) + 1) + wrong.sum())
+    return wrong > max(float(f1.max()) ** 2 / 2, _LOWEST_BAR)
+
+
+def judge_labels(
+    examples: Examples,
+    held_out: Shortlist,
+    votes: Votes,
+    copies: Tensor,
+    confirmed: Tensor,
+    limit: int,
+) -> Verdicts:
+    """Verdicts on the examples' labels. `confirmed` ones are taken to be right.
+
+    Args:
+        votes: those behind each label.
+        copies: the weight of each example as evidence.
+        limit: the noise model is fitted to the first so many examples.
+    """
+    labels, count = examples.labels, examples.num_classes
+    # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
+    judged = (units_per_class(labels, examples.units, count) >= _FEWEST_UNITS)[labels]
+    if len(labels[judged].unique()) < 2:
+        return Verdicts.trusting(labels)
+    if not beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
+        return Verdicts.trusting(labels, informative=False)
+    surely_right = torch.eye(held_out.classes.shape[1])[0]
+    noise, probabilities = None, surely_right.repeat(len(labels), 1)
+    if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
+        sample = open_to_doubt[:limit]
+        noise = NoiseModel(held_out.at(sample), votes.at(sample), copies[sample], count, votes.matrix_numbers(count))
+        for part in open_to_doubt.split(limit):
+            probabilities[part] = noise.posterior(held_out.at(part), votes.at(part))
+    # A unit's labels are one piece of evidence, however many they are.
+    evidence = probabilities * copy_weights(examples.units * count + labels)[:, None]
+    confusions = find_confusions(held_out.at(judged), evidence[judged], count)
+    if votes.cast.sum(1).max() > 1:  # other votes tell which is right where the features cannot
+        confusions = []
+    for given, other, _, _, cause in confusions:
+        if cause == "alike":  # then looking like the other class is no evidence against a label
+            excused = probabilities * ((labels == given)[:, None] & (held_out.classes == other))
+            probabilities -= excused
+            probabilities[:, 0] += excused.sum(1)
+    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = surely_right
+    return Verdicts(held_out.classes, probabilities, noise, confusions)
+
+
+def beats_chance(labels: Tensor, hits: Tensor) -> bool:
+    """Whether the mean recall is two standard errors above guessing. If not, every rare label would look wrong."""
+    sizes = labels.bincount()
+    recalls, sizes = (labels.bincount(hits.float()) / sizes)[sizes > 0], sizes[sizes > 0]
+    chance = 1 / len(sizes)
+    return bool(recalls.mean() > chance + 2 * (chance * (1 - chance) / sizes).sum().sqrt() / len(sizes))
+
+
+def _best_of_class(labels: Tensor, fit: Tensor, num_classes: int) -> Tensor:
+    """Marks the most credible sample of each class, so that cleaning never removes a class."""
+    order = fit.argsort(descending=True, stable=True)
+    ranks = order.argsort()
+    best_ranks = torch.full((num_classes,), len(labels)).scatter_reduce(0, labels, ranks, "amin")
+    return ranks == best_ranks[labels]

@@ -1,0 +1,256 @@
+"""One round: from a geometry and labels to a model, and to all that is reported of that very model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.probe.calibration import fit_sharpness, listed_probabilities
+from ssl_toolbox.probe.coverage import Coverage, coverage_of
+from ssl_toolbox.probe.cv_groups import copy_weights, units_per_class
+from ssl_toolbox.probe.estimate import Estimate, Interval, Judge, effect_of
+from ssl_toolbox.probe.feature_index import Geometry, Mix
+from ssl_toolbox.probe.label_noise import Verdicts, beats_chance, judge_labels
+from ssl_toolbox.probe.linear_model import LinearModel
+from ssl_toolbox.probe.model_selection import PLAIN_PRIORS, SMOOTH_PRIORS, Prior, choose_mix, choose_prior
+from ssl_toolbox.probe.ood import unknown_scores
+from ssl_toolbox.probe.pca import CHUNK_ROWS
+from ssl_toolbox.probe.ridge import Examples, Ridge, balanced
+from ssl_toolbox.probe.solved import Solved
+from ssl_toolbox.probe.votes import Annotator, Votes, rank_annotators
+
+_FEW_LABELS = 100
+_TOLERATED_LOSS = 1.5  # points
+
+
+@dataclass(frozen=True)
+class Options:
+    """`FeatureClassifier`'s arguments of the same names, and how many of the depths a mix may use."""
+
+    clean: bool = True
+    unlabeled_weight: float = 1.0
+    balance: float = 1.0
+    usable_depths: int | None = None
+
+
+class Solution(Solved):
+    """The model is fitted at once, and whatever describes it when first asked for.
+
+    Args:
+        labels: a class for each sample, or `NO_LABEL`.
+        units: equal for samples that are held out together.
+        confirmed: marks the labels that are known to be right.
+        votes: those of several annotators, of which `labels` are the majority.
+
+    Attributes:
+        verdicts, votes: with a row for each of `rows`.
+        cleans, smooths: whether the model discounts doubtful labels, and whether it follows the graph.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        labels: Tensor,
+        num_classes: int,
+        units: Tensor,
+        confirmed: Tensor,
+        options: Options,
+        votes: Votes | None = None,
+    ) -> None:
+        super().__init__(geometry, labels != NO_LABEL, units)
+        self.labels, self.num_classes, self.options, rows = labels, num_classes, options, self.rows
+        self.votes = Votes.single(labels[rows]) if votes is None else votes.at(rows).or_else(labels[rows])
+        self._copies = copy_weights(geometry.duplicate_of[rows])
+        # Choices and the noise model need only a sample of the labels.
+        self._tuning, self._evidence = max(700, 8 * num_classes), max(2000, 30 * num_classes)
+        if votes is not None:
+            self._evidence *= 10  # each annotator shows in only a few of them
+        # A class with a single unit has no examples left once that is held out.
+        self._scored = (units_per_class(labels[rows], units[rows], num_classes) > 1)[labels[rows]]
+        self._priors: dict[tuple[bool, bool], Prior] = {}
+        self._fits: dict[tuple[bool, bool], Ridge] = {}
+
+        self.mix = self.depth_weights = self._choose_mix()
+        self._points = geometry.all_points(self.mix).index_select(0, rows)
+        self.smooths = options.unlabeled_weight > 0
+        self.verdicts = self._judge_labels(confirmed[rows])
+        self._judge = Judge(self.verdicts, units[rows], self._scored)
+        self.cleans = options.clean and bool(self.verdicts.flagged.any())
+        self._gains: dict[str, Interval] = {}
+        if self.can_score:
+            self._drop_what_hurts()
+        self.ridge = self._variant(self.cleans, self.smooths)
+        self.sharpness = self._sharpness(self.ridge)
+
+    @cached_property
+    def model(self) -> LinearModel:
+        matrices, offset = self.geometry.on_directions(self.mix, self.sharpness * self.ridge.weight)
+        spaces, bias = self.geometry.spaces, offset + self.sharpness * self.ridge.bias
+        return LinearModel([space.center for space in spaces], [space.height for space in spaces], matrices, bias)
+
+    @property
+    def wrong(self) -> Tensor:
+        return self.verdicts.wrong
+
+    @property
+    def suggested(self) -> Tensor:
+        return self.verdicts.suggested
+
+    @property
+    def label_weights(self) -> Tensor:
+        """What each labelled sample counts for, before the classes are balanced."""
+        return self._weights(self.cleans)
+
+    @cached_property
+    def guesses(self) -> tuple[Tensor, Tensor]:
+        """The two likeliest classes of each sample, and their probabilities. A labelled one is held out."""
+        return self._guesses(self.ridge, self.sharpness)
+
+    @property
+    def predictions(self) -> Tensor:
+        return self.guesses[0][:, 0]
+
+    @cached_property
+    def unknown_scores(self) -> Tensor:
+        labels = self.labels[self.rows]
+        return unknown_scores(self.geometry, self.rows, labels, self.units, self.num_classes, self.best_scores())
+
+    def best_scores(self) -> Tensor:
+        """Each sample's highest score, near 1 if it is typical of a class. A labelled one is held out."""
+        points = self.geometry.all_points(self.mix).split(CHUNK_ROWS)
+        best = torch.cat([self.ridge.scores(part).amax(1) for part in points])
+        return best.index_copy_(0, self.rows, self.ridge.held_out.scores[:, :-1].amax(1))
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """None with too few labels to hold any out."""
+        if not self.can_score:
+            return None
+        judge, count, baseline = self._judge, self.num_classes, self._variant(clean=False, smooth=False)
+        predictions = self.ridge.held_out.predictions
+        used = {"cleaning": self.cleans, "unlabeled": self.smooths}
+        effects = {name: effect_of(gain, used[name]) for name, gain in self._gains.items()}
+        accuracy, balanced_accuracy = self._accuracies(*self.guesses)
+        baseline_accuracy, baseline_balanced = self._accuracies(*self._guesses(baseline, self._sharpness(baseline)))
+        cells = judge.given * count + predictions[self._scored]
+        return Estimate(
+            folds=len(judge.units.unique()),
+            held_out=len(judge.given),
+            accuracy=accuracy,
+            balanced_accuracy=balanced_accuracy,
+            agreement=judge.agreement(predictions),
+            baseline_accuracy=baseline_accuracy,
+            baseline_balanced_accuracy=baseline_balanced,
+            unlabeled=effects.get("unlabeled") if self.familiar.any() else None,
+            cleaning=effects.get("cleaning"),
+            confusion=cells.bincount(minlength=count**2).view(count, -1),
+        )
+
+    def coverage(self) -> list[Coverage]:
+        return coverage_of(self._judge, *self._to_judge(*self.guesses)) if self.can_score else []
+
+    def annotators(self) -> list[Annotator]:
+        return rank_annotators(self.votes, self.verdicts.classes, self.verdicts.probabilities, self.num_classes)
+
+    def lead_over(self, guesses: Tensor) -> Interval | None:
+        """How much better this model is than another, which guessed a class for each sample without its label."""
+        scored = self._scored & (guesses[self.rows] != NO_LABEL)
+        if len(self.labels[self.rows[scored]].unique()) < 2:
+            return None
+        judge = Judge(self.verdicts, self.units[self.rows], scored)
+        return judge.gain(self.ridge.held_out.predictions, guesses[self.rows])
+
+    @cached_property
+    def can_score(self) -> bool:
+        return len(self.labels[self.rows[self._scored]].unique()) > 1
+
+    def _doubt(self) -> Tensor:
+        probabilities = self.guesses[1]
+        return 1 - probabilities[:, 0] + probabilities[:, 1]  # how close the two likeliest classes are
+
+    def _choose_mix(self) -> Mix:
+        def fit(mix: Mix) -> Ridge:
+            points = self.geometry.points(mix, self.rows[: self._tuning])
+            return Ridge(self._examples(points, self._copies), self._variances(prior, mix))
+
+        many_labels = len(self.rows) > 30 * self.num_classes
+        prior = SMOOTH_PRIORS[1 if many_labels else 0]
+        usable = self.geometry.mixes(self.options.usable_depths)
+        return choose_mix(usable, fit) if self.can_score else usable[0]
+
+    def _judge_labels(self, confirmed: Tensor) -> Verdicts:
+        """Twice, as a model that discounts the suspects is a better judge."""
+
+        def judged_by(ridge: Ridge) -> Verdicts:
+            return judge_labels(ridge.examples, ridge.held_out, self.votes, self._copies, confirmed, self._evidence)
+
+        verdicts = judged_by(self._variant(clean=False, smooth=self.smooths))
+        if not verdicts.flagged.any():
+            return verdicts
+        return judged_by(self._fit(self._copies * verdicts.right, clean=True, smooth=self.smooths))
+
+    def _drop_what_hurts(self) -> None:
+        if self.cleans:
+            self._gains["cleaning"] = gain = self._gain_over(clean=False, smooth=self.smooths)
+            self.cleans = gain.high >= 0
+        # With labels alone, a few cannot show that the graph hurts, and with very many it hardly matters.
+        if self.smooths and (len(self.rows) < len(self.labels) or _FEW_LABELS < len(self.rows) <= self._evidence):
+            self._gains["unlabeled"] = gain = self._gain_over(clean=self.cleans, smooth=False)
+            # A few labels must show a clear loss, since that is when the graph matters most.
+            self.smooths = gain.high >= 0 and (gain.value > -_TOLERATED_LOSS or len(self.rows) <= _FEW_LABELS)
+
+    def _variant(self, clean: bool, smooth: bool) -> Ridge:
+        if (clean, smooth) not in self._fits:
+            self._fits[clean, smooth] = self._fit(self._weights(clean), clean, smooth)
+        return self._fits[clean, smooth]
+
+    def _weights(self, clean: bool) -> Tensor:
+        return self._copies * self.verdicts.right if clean else self._copies
+
+    def _fit(self, weights: Tensor, clean: bool, smooth: bool) -> Ridge:
+        if (clean, smooth) not in self._priors:
+            sample = self._examples(self._points[: self._tuning], weights)
+            priors = SMOOTH_PRIORS if smooth else PLAIN_PRIORS
+            self._priors[clean, smooth] = choose_prior(priors, sample, lambda each: self._variances(each, self.mix))
+        return Ridge(self._examples(self._points, weights), self._variances(self._priors[clean, smooth], self.mix))
+
+    def _examples(self, points: Tensor, weights: Tensor) -> Examples:
+        """The first of the labelled samples, as many as there are `points`."""
+        rows = self.rows[: len(points)]
+        weights = balanced(self.labels[rows], weights[: len(rows)], self.options.balance)
+        return Examples(points, self.labels[rows], weights, self.units[rows], self.num_classes)
+
+    def _variances(self, prior: Prior, mix: Mix) -> Tensor:
+        return prior.variances(self.geometry.lenses[mix].smoothness, self.options.unlabeled_weight)
+
+    def _gain_over(self, clean: bool, smooth: bool) -> Interval:
+        own, other = self._variant(self.cleans, self.smooths), self._variant(clean, smooth)
+        return self._judge.gain(own.held_out.predictions, other.held_out.predictions)
+
+    def _sharpness(self, ridge: Ridge) -> float:
+        sample, noise = self._scored.nonzero()[: self._evidence, 0], self.verdicts.noise
+        held_out = ridge.held_out.at(sample)
+        chances = torch.eye(held_out.classes.shape[1])[:1]
+        if noise:
+            chances = noise.chances(held_out.classes, self.votes.at(sample))
+        return fit_sharpness(held_out, chances, self.num_classes)
+
+    def _guesses(self, ridge: Ridge, sharpness: float) -> tuple[Tensor, Tensor]:
+        classes, probabilities = torch.empty(len(self.labels), 2, dtype=torch.long), torch.empty(len(self.labels), 2)
+        for rows in (self.labels == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):
+            logits = sharpness * ridge.scores(self.geometry.all_points(self.mix)[rows])
+            probabilities[rows], classes[rows] = logits.softmax(1).topk(2)
+        best = listed_probabilities(sharpness * ridge.held_out.scores.T, self.num_classes).T.topk(2)
+        probabilities[self.rows], classes[self.rows] = best.values, ridge.held_out.classes.gather(1, best.indices)
+        return classes, probabilities
+
+    def _accuracies(self, classes: Tensor, probabilities: Tensor) -> tuple[Interval, Interval]:
+        return self._judge.accuracies(*self._to_judge(classes, probabilities))
+
+    def _to_judge(self, classes: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        predictions, confidence, given = classes[self.rows, 0], probabilities[:, 0], self.labels[self.rows]
+        # Confidence starts from its usual level, which says nothing until the labels show that the features serve.
+        trusted = beats_chance(given[self._scored], (predictions == given)[self._scored])
+        return predictions, confidence[self.rows], confidence[self.familiar & trusted]

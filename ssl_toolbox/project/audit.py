@@ -1,0 +1,153 @@
+"""Finding the wrong labels of a data set, or of the data that a run trained on."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.checkpoint import LATEST
+from ssl_toolbox.core.config.loading import ConfigSource, load_config
+from ssl_toolbox.core.distributed import launcher
+from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
+from ssl_toolbox.core.outputs import check_replaceable, made_folder
+from ssl_toolbox.data.dataset import build_dataset
+from ssl_toolbox.data.recordio.folder import holds_records
+from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.experiments.checkpoints import opened
+from ssl_toolbox.models.stored import is_multi_label
+from ssl_toolbox.probe.classifier import FeatureClassifier
+from ssl_toolbox.project.advice import Adviser
+from ssl_toolbox.project.findings import LabelIssue
+from ssl_toolbox.project.folder import ISSUES, has_answers
+from ssl_toolbox.project.inputs import data_section
+from ssl_toolbox.project.survey import label_issues, survey
+from ssl_toolbox.project.tables import write_issues
+
+logger = logging.getLogger(__name__)
+
+
+def audit(
+    target: str | Path,
+    out: str | Path | None = None,
+    *,
+    method: Literal["dynamics", "features"] | None = None,
+    cfg: ConfigSource | None = None,
+    corrections: Sequence[str | Path] = (),
+    backbone: str | None = None,
+    image_size: int | None = None,
+    fill: Literal["relabel", "drop"] | None = None,
+    seed: int = 0,
+    overrides: str = "",
+) -> list[LabelIssue]:
+    """The labels that look wrong, worst first.
+
+    Args:
+        target: a folder of class folders, a list file, RecordIO data, a run folder or a checkpoint.
+        out: a .csv file to write, or a folder for label_issues.csv.
+        method: "features" takes out-of-sample predictions on a pretrained backbone's features, as `fit` does.
+            "dynamics" takes the margins that a run recorded while it trained, and is the default for a run.
+        fill: answer every row of the file, with the suggested label or with `drop`, so that it can serve as
+            `data.corrections` unreviewed.
+    """
+    target = Path(target).expanduser()
+    if fill not in (None, "relabel", "drop") or (fill and out is None):
+        raise UserError("fill is 'relabel' or 'drop', and needs a file to write: give `out`.")
+    with transcript():
+        file = None if out is None else _free_file(Path(out).expanduser())
+        checkpoint = target / LATEST if target.is_dir() else target
+        if checkpoint.name.endswith(".pth.tar") and checkpoint.exists():
+            if seed:
+                raise UserError("a run is audited with its own seed, which decides its labels. Remove --seed.")
+            with opened(checkpoint, cfg, overrides) as (stored, config):
+                issues = _of_run(stored, config, method, corrections, backbone, image_size)
+        elif method == "dynamics" or cfg is not None:
+            raise UserError(f"{target} is not a run, so it has no training dynamics or config. Train first.")
+        else:
+            records = {"type": "RecordIO", "root": str(target)} if holds_records(target) else None
+            config = load_config({"data": records or data_section(target, None, None, Path()), "seed": seed}, overrides)
+            issues = _by_features(config, corrections, backbone, image_size)
+        if file is not None:
+            made_folder(file.parent)
+            write_issues(file, issues, fill)
+        logger.info("%s labels look wrong%s.", f"{len(issues):,}", f": see {file}" if file else "")
+    return issues
+
+
+def _free_file(out: Path) -> Path:
+    file = out if out.suffix.lower() == ".csv" else out / ISSUES
+    check_replaceable(file, LabelIssue._fields)
+    if has_answers(file):
+        raise RunFolderError(f"{file} exists and has been filled in or edited. Choose another --out.")
+    return file
+
+
+def _of_run(
+    stored: dict[str, Any],
+    config: dict[str, Any],
+    method: str | None,
+    corrections: Sequence[str | Path],
+    backbone: str | None,
+    image_size: int | None,
+) -> list[LabelIssue]:
+    """By its dynamics, unless the method or anything else given calls for features."""
+    on_features = config["data"].get("cache_features") or config["data"]["type"] == "Features"
+    if method == "dynamics" and is_multi_label(stored):
+        raise UserError("a run with several labels an image records no dynamics. Use --method features.")
+    needs_features = on_features or backbone or image_size or corrections or is_multi_label(stored)
+    if method == "dynamics" and needs_features:
+        raise UserError("a backbone, cached features and corrections all need --method features.")
+    if method == "dynamics" or not (method or needs_features):
+        return _by_dynamics(stored, config)
+    if on_features and not backbone:
+        backbone, image_size = config["model"].get("backbone"), image_size or config["model"].get("image_size")
+    return _by_features(config, corrections, backbone, image_size)
+
+
+def _by_features(
+    config: dict[str, Any], corrections: Sequence[str | Path], backbone: str | None, image_size: int | None
+) -> list[LabelIssue]:
+    section = {key: value for key, value in config["data"].items() if "pipeline" not in key and key != "test"}
+    if corrections:
+        earlier = section.get("corrections") or []
+        section["corrections"] = [*([earlier] if isinstance(earlier, str) else earlier), *corrections]
+    with configured_device(config["train"]) as device, launcher.acting_alone():
+        found = survey(section, backbone, image_size, config["seed"], device)
+        return Adviser(found, FeatureClassifier(random_state=config["seed"])).advise().issues()
+
+
+def _by_dynamics(stored: dict[str, Any], config: dict[str, Any]) -> list[LabelIssue]:
+    data, dynamics = build_dataset(config["data"], config["seed"]), stored["dynamics"]
+    if data.fingerprint()["labeled"] != stored["data"]["labeled"]:
+        raise DataError("the data has changed since the run, so its records no longer fit. Use --method features.")
+    seen, labeled = dynamics["visits"] > 0, data.splits["labeled"]
+    if not seen.any():
+        raise UserError(
+            "this run recorded no dynamics, as it never scored a label against all classes. Use --method features."
+        )
+    if not seen.all():
+        logger.warning("The run was too short to judge %d of its %d labels.", (~seen).sum(), len(seen))
+    margins = dynamics["margins"] / dynamics["visits"].clamp(min=1)
+    cutoff = _cutoff(margins[seen])
+    flagged = seen & (margins < cutoff) & ~labeled.extras.get("confirmed", torch.zeros_like(seen))
+    # Ranked before the sigmoid, which rounds all of a cosine head's wide margins to 1.
+    issues = label_issues(labeled, data.classes, flagged, dynamics["rivals"], cutoff - margins)
+    return [issue._replace(score=1 / (1 + math.exp(-issue.score))) for issue in issues]
+
+
+def _cutoff(margins: Tensor) -> float:
+    """Zero, below which another class won on average. Memorising lifts the wrong labels' margins past it, so where
+    margins fall into two distinct groups, it is the border between them.
+    """
+    from sklearn.mixture import GaussianMixture
+
+    if len(margins) < 50:
+        return 0.0
+    mixture = GaussianMixture(2, covariance_type="tied", random_state=0).fit(margins.double()[:, None].numpy())
+    means, spread = mixture.means_[:, 0], float(mixture.covariances_[0, 0]) ** 0.5
+    wrong_labels_form_a_group = abs(means[0] - means[1]) > 2.5 * spread and means.min() < spread
+    return max(0.0, float(means.mean())) if wrong_labels_form_a_group else 0.0

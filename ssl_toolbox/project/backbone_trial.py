@@ -1,0 +1,211 @@
+"""Comparing backbones on the labelled images alone, before the whole collection is spent on one."""
+
+import logging
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ssl_toolbox.core.distributed import launcher
+from ssl_toolbox.core.errors import ConfigError, DataError, UserError
+from ssl_toolbox.core.outputs import check_replaceable
+from ssl_toolbox.data.dataset import listing
+from ssl_toolbox.data.features.extraction import extracted, fastest_embed, images_of, seconds_per_image
+from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.tables.spreadsheets import write_csv
+from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.models.encoders.loading import load_encoder
+from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
+from ssl_toolbox.probe.estimate import Interval, effect_of
+from ssl_toolbox.probe.multi_label import SetSolution
+from ssl_toolbox.probe.ood_detector import classes_in_turn
+from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.project import folder
+from ssl_toolbox.project.fit import Corrections, plan_for
+from ssl_toolbox.project.inputs import review_files
+from ssl_toolbox.project.recipe import classifier_for, draft_recipe, encoder_for
+from ssl_toolbox.project.survey import training_samples
+
+logger = logging.getLogger(__name__)
+
+TABLE = "backbones.csv"
+_COLUMNS = (
+    "backbone",
+    "image_size",
+    "accuracy",
+    "accuracy_low",
+    "accuracy_high",
+    "gain",
+    "gain_low",
+    "gain_high",
+    "seconds",
+)
+_SAMPLE, _SAMPLE_PER_CLASS, _TIMED_IMAGES = 500, 5, 16
+
+
+class BackboneTrial(NamedTuple):
+    """Accuracies are in percent, on held-out labels, and count every class equally.
+
+    Attributes:
+        gain: over the backbone that `fit` would use, on the same given labels; None for that one.
+        seconds: what the features of all the images would take on this machine.
+    """
+
+    backbone: str
+    image_size: int
+    accuracy: Interval
+    gain: Interval | None
+    seconds: float
+
+
+def try_backbones(
+    data: Any,
+    out: str | Path,
+    names: Sequence[str],
+    *,
+    test: Any = None,
+    unlabeled: Any = None,
+    corrections: Corrections = (),
+    backbone: str | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+    overrides: str = "",
+    classes: Sequence[str] = (),
+    multi_label: bool = False,
+    root: str | Path | None = None,
+) -> list[BackboneTrial]:
+    """Compares `names` with the backbone that `fit` would use, given the other arguments, which comes first.
+
+    It writes backbones.csv into `out`, and no model. A name may end in `:PX`, or else gets its publisher's size.
+    """
+    if launcher.is_one_of_several():
+        raise UserError("backbones are tried in one process. Start it without a launcher.")
+    out = Path(out).expanduser()
+    with transcript(), folder.held(out):
+        check_replaceable(out / TABLE, _COLUMNS[:2])
+        plan = plan_for(data, out, test, unlabeled, classes, multi_label, root)
+        draft = draft_recipe(plan.data_section(), seed, False, overrides)
+        if plan.section["type"] == "Features":
+            raise DataError("the data is feature vectors already, so it takes no backbone.")
+        candidates = [_checked(name) for name in ([names] if isinstance(names, str) else names)]
+        with review_files(corrections, plan.section, out) as given, configured_device(draft["train"]) as device:
+            sample = _Sample(draft, folder.correction_files(given, out, plan.section))
+            trials = []
+            for name, size in [(backbone or DEFAULT_BACKBONE, image_size), *candidates]:
+                encoder = encoder_for(name, size, sample.training_images, device).to(device)
+                logger.info("Trying %s, pretrained, at %d px.", name, encoder.image_size)
+                trials.append(sample.trial(name, encoder))
+        write_csv(
+            out / TABLE,
+            _COLUMNS,
+            [[*each[:2], *each.accuracy, *(each.gain or [None] * 3), each.seconds] for each in trials],
+        )
+        _log_table(trials, len(sample.labels), sample.all_images, out)
+    return trials
+
+
+def _checked(text: str) -> tuple[str, int]:
+    """The name and the size, so that a mistake in any shows before the work starts."""
+    name, _, size = text.rpartition(":")
+    name, given = (name, int(size)) if name and size.isdecimal() else (text, None)
+    try:
+        return name, load_encoder(name, given, fetch_weights=False).image_size
+    except ConfigError as error:
+        raise ConfigError(f"{text}: {error}", "--try-backbones") from error
+
+
+class _Sample:
+    """The labelled images that every backbone is tried on."""
+
+    def __init__(self, draft: dict[str, Any], answers: Sequence[str]) -> None:
+        self._draft, section = draft, draft["data"]
+        earlier = section.get("corrections") or []
+        data = listing(
+            section | {"corrections": [*([earlier] if isinstance(earlier, str) else earlier), *answers]}, draft["seed"]
+        )
+        samples = training_samples(data)
+        self.training_images = len(samples)
+        self.all_images = len(samples) + sum(len(data.splits[name]) for name in ("val", "test") if name in data.splits)
+        samples = samples.subset(samples.is_labeled)
+        kinds = samples.labels.unique(dim=0, return_inverse=True)[1]
+        if len(kinds.unique()) < 2:
+            raise DataError("trying backbones takes labels in two classes, and ten or so a class to tell them apart.")
+        count = max(_SAMPLE, _SAMPLE_PER_CLASS * len(data.classes))
+        samples = samples.subset(classes_in_turn(kinds, torch.arange(len(kinds)))[:count].sort().values)
+        self._images, self.labels, self._pixel_range = (
+            images_of(samples),
+            samples.labels,
+            data.preprocessing.get("pixel_range"),
+        )
+        self._groups, self._confirmed = (samples.extras.get(name) for name in ("group", "confirmed"))
+        self._first: Solution | SetSolution | None = None
+
+    def trial(self, name: str, encoder: Encoder) -> BackboneTrial:
+        section = self._draft["data"]
+        reading = Reading(encoder.image_size, section.get("squash_beyond"), self._pixel_range)
+        may_reduce = section.get("feature_precision", "auto") == "auto"
+        found = extracted(self._images, lambda: encoder, reading, may_reduce)
+        if found.unreadable and self._first:
+            raise DataError(f"an image has changed during the trial: {next(iter(found.unreadable.values()))}")
+        if found.unreadable:
+            logger.warning("Skipped %d unreadable images, which fit will name.", len(found.unreadable))
+            self._keep(found.positions)
+        classifier = classifier_for(self._draft).set_params(widths=encoder.widths)
+        solution = classifier.fit(found.values, self.labels, self._groups, self._confirmed).solution_
+        if 2 * len(solution.geometry.duplicate_of.unique()) < len(self.labels):
+            logger.warning("To %s most of these images are copies of each other, so its intervals are wide.", name)
+        if solution.estimate is None:
+            raise DataError("there are too few labels to hold any out. Label ten or so images of each class.")
+        gain = _gain(solution, self._first) if self._first else None
+        self._first = self._first or solution
+        accuracy = getattr(solution.estimate, "balanced_accuracy", solution.estimate.accuracy)
+        seconds = self.all_images * self._seconds_each(encoder, reading, may_reduce)
+        return BackboneTrial(name, encoder.image_size, accuracy, gain, round(seconds, 1))
+
+    def _keep(self, positions: Tensor) -> None:
+        self._images, self.labels = [self._images[position] for position in positions.tolist()], self.labels[positions]
+        self._groups, self._confirmed = (
+            each if each is None else each[positions] for each in (self._groups, self._confirmed)
+        )
+
+    def _seconds_each(self, encoder: Encoder, reading: Reading, may_reduce: bool) -> float:
+        images = self._images[:: max(1, len(self._images) // _TIMED_IMAGES)][:_TIMED_IMAGES]
+        started = time.perf_counter()
+        crops = torch.stack([encoder.crop(reading.load(image)) for image in images])
+        decoding = (time.perf_counter() - started) / len(images) / torch.get_num_threads()
+        embed = may_reduce and fastest_embed(encoder, crops, self.all_images)
+        return decoding + seconds_per_image(encoder, embed or encoder.embed_crops)
+
+
+def _gain(solution: Solution | SetSolution, first: Solution | SetSolution) -> Interval | None:
+    if isinstance(solution, Solution):
+        return solution.lead_over(first.predictions)
+    return solution.lead_over((first.predictions == first.labels).all(1), first.is_labeled)
+
+
+def _log_table(trials: Sequence[BackboneTrial], labels: int, images: int, out: Path) -> None:
+    rows = [("Backbone", "Size", "Accuracy", "Gain", f"All {images:,} images")]
+    for each in trials:
+        gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*each.gain) if each.gain else ""
+        accuracy = "{:.1f} ({:.1f} to {:.1f})".format(*each.accuracy)
+        rows.append((each.backbone, str(each.image_size), accuracy, gain, tqdm.format_interval(each.seconds)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    logger.info("On %s held-out labels, with 95%% intervals, as in %s:\n%s", f"{labels:,}", out / TABLE, table)
+    better = [
+        (each.gain.value, each) for each in trials if each.gain and effect_of(each.gain, True).verdict == "helped"
+    ]
+    if not better:
+        logger.info("None is clearly better than the first on these labels.")
+        return
+    best = max(better, key=lambda pair: pair[0])[1]
+    logger.info(
+        "To use the best, run fit with --backbone %s --image-size %d", shlex.quote(best.backbone), best.image_size
+    )

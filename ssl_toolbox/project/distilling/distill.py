@@ -1,0 +1,165 @@
+"""The `distill` workflow: write an ordinary `KD` recipe from a `fit` run, train it, and compare the two models."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.checkpoint import LATEST
+from ssl_toolbox.core.config.loading import load_config
+from ssl_toolbox.core.config.relocation import WRITTEN_IN
+from ssl_toolbox.core.distributed import launcher
+from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, counted, first_few
+from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.core.seeds import generator_for
+from ssl_toolbox.data.dataset import build_dataset
+from ssl_toolbox.deploy.calibrating import calibrate
+from ssl_toolbox.deploy.image_files import ImageBatches
+from ssl_toolbox.deploy.running import outputs_for
+from ssl_toolbox.deploy.trained_model import Predictor, load, probabilities_of
+from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
+from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.engine.teacher.cache import Cache
+from ssl_toolbox.engine.teacher.keys import content_keys, teacher_key
+from ssl_toolbox.engine.teacher.network import read_checkpoint_teacher
+from ssl_toolbox.experiments.training import Result, run_config
+from ssl_toolbox.probe.calibration import temperature_for, temperature_for_sets
+from ssl_toolbox.project.distilling import folder
+from ssl_toolbox.project.distilling.comparison import compared, log_comparison
+from ssl_toolbox.project.distilling.lessons import Lessons, lessons_of, teachable_plan
+from ssl_toolbox.project.distilling.recipe import (
+    TEACHER_CACHE,
+    seconds_per_step,
+    student_outline,
+    student_recipe,
+    usual_steps,
+)
+from ssl_toolbox.project.folder import link_best
+
+logger = logging.getLogger(__name__)
+
+_FAMILIAR_IMAGES = 4000
+
+
+def distill(
+    run: str | Path,
+    out: str | Path,
+    *,
+    student: str | Path,
+    minutes: float | None = None,
+    image_size: int | None = None,
+    test: str | Path | None = None,
+    seed: int = 0,
+    overrides: str = "",
+) -> Result:
+    """Trains a student on a `fit` run's images, its cleaned labels and its model's answers (Hinton et al., 2015).
+
+    Called again with the same `out`, it carries on. The metrics compare the two models under "distillation".
+
+    Args:
+        run: a folder that `fit` wrote.
+        student: a timm or Hugging Face name, or a folder.
+        minutes: about how long to train; by default 15 epochs.
+        image_size: by default the teacher's.
+        test: a folder or list of labelled images that score both models; by default the run's own.
+        overrides: changes to the recipe, in the `--other-args` grammar.
+    """
+    run, out = Path(run).expanduser(), Path(os.path.realpath(Path(out).expanduser()))
+    if launcher.is_one_of_several():
+        raise ConfigError("distill runs in one process. Start it without a launcher; its recipe.py can take one.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise ConfigError(f"got {minutes}, but it should be greater than 0.", "--minutes")
+    with transcript() as messages:
+        plan, device = teachable_plan(run), load_config({}, overrides)["train"]["device"]
+        if not (run / LATEST).exists():
+            raise DataError(f"{run} has no model yet. Label images of two classes, and run fit again.")
+        with RunFolder(out):
+            earlier, teacher = folder.earlier_recipe(out), load(run, device=device)
+            outline = student_outline(str(student), image_size, teacher)
+            lessons = lessons_of(run, plan, teacher, test, seed)
+            key = teacher_key(read_checkpoint_teacher(run, teacher.classes))
+
+            steps = earlier["train"]["total_steps"] if earlier else usual_steps(lessons)
+            recipe = student_recipe(outline, lessons, out, steps, seed, overrides)
+            if recipe["train"]["total_steps"] != steps:  # an override, which the schedule must follow
+                if minutes is not None:
+                    raise ConfigError("and train.total_steps both set the length. Remove either.", "--minutes")
+                recipe = student_recipe(outline, lessons, out, recipe["train"]["total_steps"], seed, overrides)
+            if earlier:
+                folder.check_same_student(out, earlier, recipe, lessons, key)
+                logger.info("%s holds this student already, and keeps its length of %s steps.", out, f"{steps:,}")
+            else:
+                folder.write_recipe(out, recipe)  # first, as it marks the other files as ours
+                folder.write_lists(out, lessons)
+                _write_teacher_cache(out / TEACHER_CACHE, recipe, teacher, key)
+            if minutes is not None and not earlier:
+                recipe = student_recipe(outline, lessons, out, _steps_within(minutes, recipe), seed, overrides)
+                folder.write_recipe(out, recipe)
+        try:
+            result = run_config(recipe | {WRITTEN_IN: str(out)}, out, resume=True)
+        except Interrupted as error:
+            raise Interrupted("stopped. The same command carries on.", error.args[1]) from None
+        with RunFolder(out) as finished:
+            messages.copy_to(finished.log)
+            figures = _calibrated_and_compared(result.checkpoint, recipe, lessons, teacher)
+            if result.metrics.get("best", {}).get("step") == result.metrics["step"]:
+                link_best(out)
+            finished.write_metrics(metrics := result.metrics | {"distillation": figures})
+            log_comparison(figures)
+    return Result(out, result.checkpoint, metrics)
+
+
+def _write_teacher_cache(path: Path, recipe: Mapping[str, Any], teacher: Predictor, key: str) -> None:
+    """The teacher sees each image in its own way, so a frozen one answers from the feature cache."""
+    data = build_dataset(recipe["data"], recipe["seed"])
+    pool = data.splits["unlabeled"]  # which holds the labelled images too
+    logits = _logits(teacher, [pool.name(position) for position in range(len(pool))])
+    outputs = torch.zeros(len(pool.items), len(data.classes), dtype=torch.float16)
+    keys = torch.zeros(len(pool.items), dtype=torch.long)
+    outputs[pool.rows], keys[pool.rows] = _in_order(logits, teacher.classes, data.classes).half(), content_keys(pool)
+    with atomic_write(path) as file:
+        Cache(outputs, keys, None, len(keys), data.classes, key, margin=False).write(file)
+
+
+def _steps_within(minutes: float, recipe: dict[str, Any]) -> int:
+    seconds = seconds_per_step(recipe)
+    steps = max(1, round(60 * minutes / seconds))
+    logger.info("A step takes %.2g s, so there is time for %s.", seconds, counted(steps, "step"))
+    return steps
+
+
+def _calibrated_and_compared(
+    checkpoint: Path, recipe: dict[str, Any], lessons: Lessons, teacher: Predictor
+) -> dict[str, Any]:
+    """The student becomes as sure as the teacher is on images that it has not seen, which takes no held-out label."""
+    student = load(checkpoint, recipe, device=recipe["train"]["device"])
+    models, taught = {"teacher": teacher, "student": student}, list(lessons.taught)
+    sample = torch.randperm(len(taught), generator=generator_for(recipe["seed"], "familiar"))[:_FAMILIAR_IMAGES]
+    familiar = [taught[row] for row in sample.tolist()]
+    asked = list(dict.fromkeys([*lessons.scored, *lessons.unseen])) or familiar
+    logits = {name: _logits(model, asked) for name, model in models.items()}
+    chances = {name: probabilities_of(own, teacher.multi_label) for name, own in logits.items()}
+    fit_temperature = temperature_for_sets if teacher.multi_label else temperature_for
+    temperature = fit_temperature(logits["student"], _in_order(chances["teacher"], teacher.classes, student.classes))
+    batches = (batch for _, batch in ImageBatches(familiar, student.preprocessing, "Calibrating"))
+    calibrate(checkpoint, student.network, batches, lessons.units[sample], temperature)
+    answers = {name: dict(zip(asked, model.names_of(chances[name]), strict=True)) for name, model in models.items()}
+    return compared(lessons, models, answers)
+
+
+def _logits(model: Predictor, paths: Sequence[str]) -> Tensor:
+    batches = ImageBatches(paths, model.preprocessing, "Predicting")
+    logits = [output.logits for _, output in outputs_for(batches, model)]
+    if batches.unreadable:
+        raise DataError(f"{first_few(batches.unreadable)} can no longer be read. Restore it, and run distill again.")
+    return torch.cat(logits)
+
+
+def _in_order(columns: Tensor, classes: Sequence[str], wanted: Sequence[str]) -> Tensor:
+    position = {name: column for column, name in enumerate(classes)}
+    return columns[:, [position[name] for name in wanted]]

@@ -1,0 +1,152 @@
+"""What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ssl_toolbox.probe.coverage import Coverage
+from ssl_toolbox.probe.estimate import Effect, Estimate, Interval
+from ssl_toolbox.probe.multi_label import SetEstimate
+
+__all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "LabelRow", "Prediction", "Round"]
+
+
+LabelSource = Literal["given", "corrected", "predicted", "suspect", "dropped"]
+
+
+class LabelIssue(NamedTuple):
+    """`score` runs from 0 to 1, and is higher the likelier the given label is wrong."""
+
+    path: str
+    given_label: str
+    suggested_label: str
+    score: float
+
+
+class Prediction(NamedTuple):
+    """`label` is empty for an image unlike any class."""
+
+    path: str
+    label: str
+    confidence: float
+    unknown_score: float
+
+
+class LabelRow(NamedTuple):
+    """`confidence` is the probability that the label is right. An image unlike any class has an empty label."""
+
+    path: str
+    label: str
+    source: LabelSource
+    confidence: float | None
+
+
+class AnnotatorRow(NamedTuple):
+    """`accuracy` is against the likely truth. A mistake is a true class, the class voted instead, and how often."""
+
+    name: str
+    votes: int
+    accuracy: Interval
+    mistakes: list[tuple[str, str, int]]
+
+
+class OpenVote(NamedTuple):
+    """An image whose votes leave its class in doubt."""
+
+    path: str
+    suggested_label: str
+    confidence: float
+    votes: str
+
+
+class Round(NamedTuple):
+    """An earlier fit in the same folder.
+
+    Attributes:
+        accuracy: what it estimated then.
+        lead: how many points of balanced accuracy today's model is ahead of it, on today's labels.
+    """
+
+    number: int
+    labels: int
+    accuracy: float | None
+    lead: Interval | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a fine-tuned model did on labels that it never saw.
+
+    Attributes:
+        accuracy: on those images, allowing for wrong labels.
+        gain: in points over the frozen model, on the same images and their given labels.
+        kept: whether it is the saved model. If it lost, the frozen one is.
+    """
+
+    held_out: int
+    accuracy: Interval
+    gain: Interval
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A path is an image file, or a row number if `fit` was given features.
+
+    Attributes:
+        origin: what the user called the data.
+        recipe: the choices that `fit` made, as short phrases by name.
+        class_counts: the labelled images of each class.
+        estimate: None if there were too few labels to hold any out.
+        issues: worst first.
+        predictions: for every unlabelled image.
+        to_label: most useful first.
+        duplicates: groups of near-identical training images, each with its given label or None. A group with two
+            different labels is a conflict.
+        leaks: held-out images, each with a training image that it nearly duplicates.
+        unreadable: the reason for each file that was skipped.
+        training_curve: the step and the mean training loss at each log line.
+        test: the evaluator's figures on the test set, if there was one.
+        notices: sentences on whatever limits the figures, or needs a decision.
+        unresolved: some labels could not be checked, so `noise_rate` may be far too low.
+        has_model: False until two classes have a label.
+        suggested_by_names: the paths in `to_label` whose suggestion comes from the class names alone.
+        val: the same as `test`, for a validation set.
+        labeled_sets: how many images are labelled, if an image may have several labels. Each label is then a text that
+            joins their names.
+        annotators: the most surely good first.
+        open_votes: the most doubtful first.
+        rounds: the earlier ones, oldest first.
+        coverage: the accuracy at each least confidence.
+        tuning: None without fine-tuning, or if no label could be held out of it.
+    """
+
+    origin: str
+    recipe: dict[str, str]
+    classes: list[str]
+    class_counts: list[int]
+    estimate: Estimate | SetEstimate | None
+    noise_rate: float
+    issues: list[LabelIssue]
+    predictions: list[Prediction]
+    to_label: list[Prediction]
+    duplicates: list[list[tuple[str, str | None]]] = field(default_factory=list)
+    leaks: list[tuple[str, str]] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    training_curve: list[tuple[int, float]] = field(default_factory=list)
+    test: dict[str, Any] | None = None
+    notices: list[str] = field(default_factory=list)
+    unresolved: bool = False
+    has_model: bool = True
+    suggested_by_names: set[str] = field(default_factory=set)
+    val: dict[str, Any] | None = None
+    labeled_sets: int | None = None
+    annotators: list[AnnotatorRow] = field(default_factory=list)
+    open_votes: list[OpenVote] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+    coverage: list[Coverage] = field(default_factory=list)
+    tuning: Tuning | None = None
+
+    @property
+    def labeled(self) -> int:
+        """How many images have a label."""
+        return sum(self.class_counts) if self.labeled_sets is None else self.labeled_sets

@@ -1,0 +1,1 @@
+"""The report of `fit`: one page that needs no other file and no script."""

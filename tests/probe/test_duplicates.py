@@ -1,0 +1,34 @@
+import pytest
+import torch
+from support.embeddings import blobs, rng
+
+from ssl_toolbox.probe.duplicates import components, find_duplicates, find_leaks, join_groups
+from ssl_toolbox.probe.feature_index import Geometry
+from ssl_toolbox.probe.neighbors import exact_nearest
+
+
+def test_components_and_groups_join_transitively():
+    assert components(6, torch.tensor([5, 3, 4]), torch.tensor([3, 1, 2])).tolist() == [0, 1, 2, 1, 2, 1]
+    copies, groups = torch.tensor([0, 1, 1, 3, 4, 5]), torch.tensor([70, 70, 9, 9, -1, -1])
+    assert join_groups(copies, groups).tolist() == [0, 0, 0, 0, 4, 5]
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_copies_and_bursts_are_found_at_any_scale(scale):
+    features, _ = blobs([100, 100])
+    burst = features[7] + 0.1 * torch.randn(40, 48, generator=rng(1))
+    found = Geometry(scale * torch.cat([features, features[[3]], burst])).duplicate_of
+    assert found.tolist() == [*range(200), 3, *[7] * 40]
+
+
+def test_small_steps_do_not_chain_into_one_cluster():
+    angles = torch.arange(60) * 0.05
+    points = torch.stack([angles.cos(), angles.sin()], 1)
+    clusters = find_duplicates(points, exact_nearest(points, points, 5), radius=0.002)
+    assert clusters.bincount().max() == 2  # 1 - cos 0.05 is within the radius; 1 - cos 0.1 is beyond twice that
+
+
+def test_leaks_are_the_copied_test_rows():
+    train, test = blobs([100, 100], width=32, draw=1)[0], blobs([20, 20], width=32, draw=2)[0]
+    test[4], test[30] = train[17], train[150] + 0.05
+    assert sorted(find_leaks(train, test)) == [(4, 17), (30, 150)]

@@ -1,0 +1,254 @@
+import shutil
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.fitting import fill, table
+from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
+
+from ssl_toolbox import RunFolderError, UserError, export_data, fit, load, review
+from ssl_toolbox.project.plan import Plan
+from ssl_toolbox.project.rounds import Fitter
+from ssl_toolbox.review.payoff import Payoff
+
+
+def refit(run, **options):
+    plan = Plan.read(run)
+    return fit(run.parent / "photos", run, backbone=plan.backbone, image_size=plan.image_size, **options)
+
+
+def test_the_queues_hold_what_the_model_found(run, served):
+    with served(run) as (_, tab, _):
+        suspects = tab.tiles("suspects")
+        assert [suspects["wrong0.png"][key] for key in ("label", "proposal", "alternative")] == [RED, BLUE, RED]
+        assert suspects["wrong1.png"]["proposal"] == GREEN
+        assert [tile["label"] for tile in tab.tiles("next").values()] == [None] * 30
+        assert next(iter(tab.tiles("class", text=RED))) == "wrong0.png"
+        assert list(tab.tiles("class", text=RED, order="sure"))[-1] == "wrong0.png"
+        assert {name[:2] for name in tab.tiles("class", text=GREEN, part="predicted")} == {"u1"}
+        assert set(tab.tiles("search", text="WRONG")) == {"wrong0.png", "wrong1.png"}
+        assert not tab.tiles("search", text="project"), "only the names that are shown count"
+        details = tab.get(f"api/details/{suspects['wrong0.png']['id']}").json
+        assert {each["label"] for each in details["nearest"]} == {BLUE}
+
+
+def test_of_copies_one_is_kept_and_a_conflict_is_settled_on_the_answer(run, served):
+    with served(run) as (_, tab, _):
+        twins = {tab.tile(name)["id"] for name in ("g2-00.png", "twin.png")}
+        others = set(range(tab.state()["counts"]["images"])) - twins
+        tab.post("answer", skip=list(others))  # to so small a backbone, more of them look alike
+        assert [tile["proposal"] for tile in tab.tiles("duplicates").values()] == [None, "drop"]
+        tab.answer("twin.png", RED)
+        group = tab.get("api/page", queue="duplicates").json["groups"][0]
+        assert (group["kind"], [tile["proposal"] for tile in group["tiles"]]) == ("conflict", [None, RED])
+        tab.answer(group["tiles"][1], RED)
+        assert not tab.tiles("duplicates")
+
+
+def test_fit_reads_the_answers_and_no_source_file_changes(run, served):
+    before = {path: path.read_bytes() for path in (run.parent / "photos").rglob("*.*")}
+    answers = {"wrong0.png": BLUE, "u1-00.png": GREEN, "twin.png": "drop"}
+    with served(run) as (_, tab, _):
+        for name, label in answers.items():
+            assert tab.answer(name, label).json["tiles"][0]["label"] == label
+            assert on_disk(run)[name] == label
+        with pytest.raises(RunFolderError, match="another run or review"):
+            refit(run)
+    assert table(run / "review_answers.csv")[0] == {"path": "../photos/007/wrong0.png", "label": BLUE}
+    refit(run)
+    assert (on_disk(run, "corrections.csv"), on_disk(run)) == (answers, {})
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_undo_restores_the_earlier_label_even_after_a_restart(run, served):
+    with served(run) as (_, tab, _):
+        for name, label in (("wrong0.png", GREEN), ("wrong0.png", BLUE), ("g0-01.png", "drop"), ("g0-01.png", BLUE)):
+            tab.answer(name, label)
+        assert tab.post("undo").json["tiles"][0]["label"] == "drop"
+    with served(run) as (_, tab, _):
+        assert [tab.post("undo").json["tiles"][0]["label"] for _ in range(2)] == [RED, RED]
+        assert not (run / "review_answers.csv").exists()
+        assert "nothing to undo" in tab.post("undo").json["error"]
+
+
+def test_skipped_images_stay_away_until_they_are_asked_for(run, served):
+    with served(run) as (_, tab, _):
+        tab.post("answer", skip=[tab.tile("wrong0.png")["id"]])
+        assert "wrong0.png" not in tab.tiles("suspects")
+        tab.post("unskip")
+        assert "wrong0.png" in tab.tiles("suspects")
+        assert on_disk(run) == {}
+
+
+def test_a_tab_neither_overwrites_nor_undoes_what_another_did(run, served):
+    with served(run) as (_, tab, other):
+        stale = other.tile("wrong0.png")
+        tab.answer("wrong0.png", BLUE)
+        assert not other.state()["canUndo"]
+        assert other.answer(stale, BLUE).json["conflicts"] == []
+        reply = other.answer(stale, GREEN).json
+        assert (reply["conflicts"], on_disk(run)) == ([stale["id"]], {"wrong0.png": BLUE})
+        assert other.answer(reply["tiles"][0], GREEN).json["conflicts"] == []
+        assert tab.post("undo").json["conflicts"] == [stale["id"]]
+        assert on_disk(run) == {"wrong0.png": GREEN}
+
+
+def test_a_full_disk_changes_nothing_and_says_so(run, served):
+    with served(run) as (session, tab, _):
+        tab.answer("wrong0.png", BLUE)
+        with full_disk():
+            for reply in (tab.answer("wrong1.png", GREEN), tab.post("create", name="new")):
+                assert reply.status_code == 507
+                assert "Free some space" in reply.json["error"]
+            tab.post("save")
+            session.settle()
+        assert "No space left" in tab.state()["problems"]["save"]
+        assert (tab.tile("wrong1.png")["label"], list(tab.classes())) == (BLUE, [RED, GREEN, BLUE])
+        tab.answer("u0-00.png", RED)
+        assert on_disk(run) == {"wrong0.png": BLUE, "u0-00.png": RED}
+
+
+def test_a_save_holds_answers_back_and_keeps_every_id(run, served, monkeypatch):
+    may_go, run_round = threading.Event(), Fitter.run_round
+    monkeypatch.setattr(Fitter, "run_round", lambda *arguments: may_go.wait(60) and run_round(*arguments))
+    with served(run) as (session, tab, _):
+        seen = tab.tile("u2-05.png")
+        tab.answer("g0-00.png", "drop")  # every later row moves up
+        tab.post("save")
+        assert tab.answer(seen, BLUE).status_code == 423
+        may_go.set()
+        session.settle()
+        state = tab.state()
+        assert (state["saves"], state["unsaved"], state["canUndo"], state["problems"]) == (1, False, False, {})
+        tab.answer(seen, BLUE)
+        tab.answer(tab.tiles("dropped")["g0-00.png"], RED)
+        assert on_disk(run) == {"u2-05.png": BLUE, "g0-00.png": RED}
+        assert on_disk(run, "corrections.csv") == {"g0-00.png": "drop"}
+        assert tab.post("undo").json["tiles"][0]["label"] == "drop"
+        assert tab.get("report").data == (run / "report.html").read_bytes()
+
+
+def test_filled_in_tables_are_taken_in_and_the_page_has_the_last_word(run, served):
+    fill(run / "label_issues.csv", {"wrong0.png": BLUE, "wrong1.png": RED})
+    with served(run) as (session, tab, _):
+        assert tab.tile("wrong0.png")["label"] == BLUE
+        tab.answer("wrong1.png", GREEN)
+        tab.post("save")
+        session.settle()
+    assert on_disk(run, "corrections.csv") == {"wrong0.png": BLUE, "wrong1.png": GREEN}
+
+
+def test_classes_are_created_renamed_and_merged_for_good(run, served):
+    with served(run) as (_, tab, _):
+        assert tab.post("create", name="  sky,  high ").json == {"name": "sky, high"}
+        tab.answer("u2-00.png", "sky, high")
+        tab.post("rename", name="sky, high", new="air")
+        assert tab.answer("u2-01.png", "sky, high").json["tiles"][0]["label"] == "air", "from a tab that is behind"
+        tab.post("merge", name=RED, new=GREEN)
+        tab.post("undo")
+        assert tab.classes() == {RED: 21, GREEN: 20, BLUE: 22, "air": 2}
+        tab.post("merge", name=BLUE, new="air")
+    with served(run) as (session, tab, _):
+        assert tab.classes() == {RED: 21, GREEN: 20, "air": 24}
+        tab.post("save")
+        session.settle()
+        assert tab.classes() == {RED: 21, GREEN: 20, "air": 24}
+    assert sorted(load(run).classes) == [RED, GREEN, "air"]
+
+
+def test_renamed_classes_follow_the_answers_to_other_paths_and_runs(run, served, monkeypatch):
+    with served(run) as (_, tab, _):
+        tab.post("rename", name=RED, new="crimson")
+        tab.answer("u0-00.png", "crimson")
+    options = dict(backbone=Plan.read(run).backbone, image_size=16)
+    counts = {"crimson": 22, GREEN: 20, BLUE: 22}
+    other = fit(run.parent / "photos", run.parent / "other", corrections=run / "to_label.csv", **options)
+    assert other.metrics["class_counts"] == counts
+    monkeypatch.chdir(run.parent / "photos")
+    assert fit(".", "../run", **options).metrics["class_counts"] == counts
+
+
+def test_fit_and_export_give_the_page_the_last_word_too(run, served, tmp_path, caplog):
+    fill(run / "label_issues.csv", {"wrong0.png": GREEN})
+    with served(run) as (_, tab, _):
+        tab.answer("wrong0.png", BLUE)
+    export_data(run, tmp_path / "data")
+    assert (tmp_path / "data" / BLUE / "wrong0.png").exists()
+    refit(run, corrections=run / "label_issues.csv")
+    assert on_disk(run, "corrections.csv") == {"wrong0.png": BLUE}
+    assert "The review page has other answers than" in caplog.text
+
+
+def test_a_dropped_image_may_be_deleted(run, served):
+    with served(run) as (_, tab, _):
+        tab.answer("twin.png", "drop")
+    (run.parent / "photos" / BLUE / "twin.png").unlink()
+    assert refit(run).metrics["class_counts"][BLUE] == 21
+
+
+def test_empty_folders_of_like_names_are_no_misspellings(run):
+    unsorted, answers = run.parent / "unsorted", {}
+    for number, name in enumerate(["ripe", "unripe"]):
+        (unsorted / name).mkdir()
+        answers |= {str(unsorted / f"u{number}-0{n}.png"): name for n in range(3 + number)}
+    options = dict(backbone=Plan.read(run).backbone, image_size=16, ask=pytest.fail)
+    result = fit(unsorted, run.parent / "fruit", corrections=answers, **options)
+    assert result.metrics["class_counts"] == {"ripe": 3, "unripe": 4}
+
+
+def test_bad_requests_get_one_message_and_change_nothing(run, served):
+    with served(run) as (_, tab, _):
+        good = tab.tile("wrong0.png") | {"label": BLUE}
+        refusals = {
+            "no class 'nothing'": tab.post("answer", answers=[good, good | {"label": "nothing"}]),
+            "no image number 9999": tab.post("answer", answers=[good | {"id": 9999}]),
+            "no image number -1": tab.post("answer", answers=[good], skip=[-1]),
+            "malformed at 'answers.0.id'": tab.post("answer", answers=[good | {"id": -1}]),
+            "malformed at 'queue'": tab.get("api/page", queue="all"),
+            "there is a class 'NA' already": tab.post("create", name="na"),
+            "or merge them": tab.post("rename", name=RED, new=BLUE),
+            "cannot be called 'Drop'": tab.post("create", name="Drop"),
+            "no control codes": tab.post("create", name="a\0b"),
+            "with itself": tab.post("merge", name=RED, new=RED),
+        }
+        for words, reply in refusals.items():
+            assert (reply.status_code, words in reply.json["error"]) == (400, True), reply.json
+        assert not tab.state()["unsaved"]
+
+
+def test_a_failed_refit_is_told_and_the_review_goes_on(run, served, monkeypatch):
+    with served(run) as (session, tab, _):
+        with monkeypatch.context() as patch:
+            patch.setattr("ssl_toolbox.review.session.Outlook", lambda *_: 1 / 0)
+            tab.answer("wrong0.png", BLUE)
+            session.settle()
+        assert tab.state()["problems"] == {"refit": "division by zero"}
+        tab.answer("wrong1.png", GREEN)
+        session.settle()
+        assert tab.state()["problems"] == {}
+
+
+def test_folders_that_cannot_be_reviewed_are_refused(run, tmp_path):
+    features = np.random.default_rng(0).normal(size=(20, 4))
+    fit((features, [0, 1] * 10), tmp_path / "vectors")
+    replace(Plan.read(run), overrides="custom_imports imports [os]").write(run, run)
+    shutil.copytree(run.parent / "unsorted", tmp_path / "photos")
+    reasons = {"vectors": "no images to show", "project/run": "runs no code", "photos": "Run fit", "none": "no folder"}
+    for folder, words in reasons.items():
+        with pytest.raises(UserError, match=words):
+            review(tmp_path / folder, port=0, browser=False)
+    assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize(
+    ("answers", "one_change_in", "gain", "kind"),
+    [(29, 1, 0.1, "early"), (150, 3, 0.1, "paying"), (150, 3, 0.001, "level"), (150, 20, 0.1, "done")],
+)
+def test_the_verdict_follows_the_evidence(answers, one_change_in, gain, kind):
+    payoff = Payoff()
+    for image in range(answers):
+        payoff.note_answer(image, image % one_change_in == 0)
+        payoff.note_estimate(70 + gain * image)
+    assert payoff.verdict(has_model=True, suspects=0, to_label=500).kind == kind
+    assert payoff.trend()[-1] == (answers, 70 + gain * (answers - 1))
