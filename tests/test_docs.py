@@ -12,7 +12,12 @@ from ssl_toolbox import TRAINERS, train
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.config.files import find_config
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
+    ROOT / "benchmarks/README.md",
+    *sorted(ROOT.glob("examples/*/*.md")),
+]
 SHORT = ["--other-args", "train total_steps 8|train eval_step 8|log tensorboard False"]
 CUT_SHORT = {"train": SHORT, "compare": SHORT, "find-lr": ["--steps", "40"]}
 
@@ -53,7 +58,7 @@ def test_the_other_commands_have_real_flags_and_configs(page, monkeypatch):
 
 
 def test_the_plugin_example_trains_and_keeps_the_contract(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/add-a-method.md").read_text(), re.DOTALL)
     for name, code in zip(("entropy.py", "my_config.py", "its_test.py"), blocks, strict=False):
         (tmp_path / name).write_text(code)
     try:
@@ -91,5 +96,5 @@ def test_the_readmes_plugin_learns(tmp_path, monkeypatch):
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
-    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
+    linked = set(re.findall(r"\((docs/[\w/-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}

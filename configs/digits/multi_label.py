@@ -1,4 +1,4 @@
-# Several labels an image: FixMatch on pairs of digits, 60 of them labelled.
+# Multi-label data: FixMatch on pairs of digits, 60 of them labelled.
 _base_ = "../quickstart.py"
 
 data = dict(type="DigitPairs", num_labeled=60)

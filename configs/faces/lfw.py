@@ -1,5 +1,5 @@
 # A small network on LFW's DevTrain people, in minutes on a CPU, scored on the pairs of the other, DevTest, people.
-# docs/faces.md says how to lay out data/lfw and data/lfw_devtrain.
+# docs/guides/faces.md says how to lay out data/lfw and data/lfw_devtrain.
 square = [dict(type="Resize", size=56), dict(type="CenterCrop", size=56)]
 augment = [
     "RandomHorizontalFlip",

@@ -1,5 +1,5 @@
 # Half of the ORL faces' 40 people train, in a minute on a CPU, and the others are verified.
-# docs/faces.md says how to lay out data/orl.
+# docs/guides/faces.md says how to lay out data/orl.
 augment = [
     "RandomHorizontalFlip",
     dict(type="RandomAffine", degrees=10, translate=[0.06, 0.06], scale=[0.9, 1.1], interpolation="bilinear"),

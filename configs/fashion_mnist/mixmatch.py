@@ -1,5 +1,5 @@
 # MixMatch with the labels, model and steps of fixmatch.py. As in its paper, both batches have one size.
-# In so short a run the paper's weight of 75 fixes the early guesses before they are good.
+# In so short a run the paper's weight of 75 fixes the early pseudo-labels before they are good.
 _base_ = "fixmatch.py"
 
 data = dict(mu=1)

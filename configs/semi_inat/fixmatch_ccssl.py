@@ -1,4 +1,4 @@
-# FixMatch with CCSSL on Semi-iNat, with SemiCLS's settings: only guesses from 0.9 upwards pair different images.
+# FixMatch with CCSSL on Semi-iNat, with SemiCLS's settings: only pseudo-labels from 0.9 upwards pair different images.
 _base_ = "fixmatch.py"
 
 contrast = dict(lambda_contrast=2.0, contrast_with_softlabel=True, contrast_with_thresh=0.9, contrast_left_out=True)

@@ -21,7 +21,9 @@ def add_commands(commands: Any) -> None:
     predict.add_argument("images", nargs="+", metavar="IMAGES", help=IMAGES_HELP)
     predict.add_argument("--out", metavar="FILE.csv", help=ROWS_HELP)
     predict.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes")
-    predict.add_argument("--abstain", action="store_true", help="add unknown_score, and give strangers no label")
+    predict.add_argument(
+        "--abstain", action="store_true", help="add unknown_score, and give out-of-distribution images no label"
+    )
     predict.add_argument("--min-confidence", type=float, default=0.0, metavar="P", help="give no label below P")
     predict.set_defaults(run=_predict)
 

@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
         "--finetune", type=_blocks, default=0, metavar="N|all|lora", help="also train the last N blocks, or adapters"
     )
     fit.add_argument("--classes", nargs="+", default=[], metavar="NAME", help="classes that have no label yet")
-    fit.add_argument("--multi-label", action="store_true", help="an image may have several labels")
+    fit.add_argument("--multi-label", action="store_true", help="multi-label data: an image may have several labels")
     fit.add_argument("--root", metavar="DIR", help="the folder that a list's paths start from")
     fit.add_argument(
         "--try-backbones", nargs="+", metavar="NAME[:PX]", help="fit nothing, but compare these on the labelled images"

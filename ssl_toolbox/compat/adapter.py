@@ -37,7 +37,7 @@ class Trainer:
         self.cfg = cfg
 
     def get_pseudo_acc(self, p_targets: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The share of masked guesses that are right. Unlabelled targets are hidden, so there the loop logs it."""
+        """The accuracy of the masked pseudo-labels. Unlabelled targets are hidden, so there the loop logs it."""
         if self._observe is not None and (targets == NO_LABEL).all():
             self._observe(p_targets, mask)
         right = (p_targets == targets.to(p_targets.device)).float()
@@ -124,9 +124,11 @@ class Adapter(trainers.Trainer):
         return {name: one for name, one in returned.items() if name not in ("pseudo_acc", "filled")} | {"loss": loss}
 
     def _run_plugin(self, data_x: Batch, data_u: Batch, model: Network, optimizer: Any, step: Step) -> Any:
-        def observe(guess: Tensor, mask: Tensor | None) -> None:
-            if guess.shape == data_u.labels.shape:
-                step.observe(data_u, guess.to(data_u.labels), None if mask is None else mask.to(data_u.labels.device))
+        def observe(pseudo_label: Tensor, mask: Tensor | None) -> None:
+            if pseudo_label.shape == data_u.labels.shape:
+                step.observe(
+                    data_u, pseudo_label.to(data_u.labels), None if mask is None else mask.to(data_u.labels.device)
+                )
 
         precision, decay = self.machinery.precision, self.machinery.cfg["ema"]["decay"]
         epoch, iteration = divmod(step.index, self.eval_step)

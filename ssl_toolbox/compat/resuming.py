@@ -62,7 +62,7 @@ class ForeignRun:
     def _record(self, learner: Learner) -> tuple[Record, dict[str, Any] | None]:
         """The evaluations that are known, and the checkpoint that holds the best of them."""
         evaluation, latest = learner.experiment.evaluation, self.latest
-        if evaluation.held_out != ["test"] or evaluation.main_metric != "top1" or latest.get("acc") is None:
+        if evaluation.splits != ["test"] or evaluation.main_metric != "top1" or latest.get("acc") is None:
             return Record(), None  # SemiCLS's figures are top-1 on the test set
 
         def entry(content: dict[str, Any], key: str) -> dict[str, float]:

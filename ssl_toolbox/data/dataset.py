@@ -78,13 +78,6 @@ class DataSettings:
 
 
 _COMMON_KEYS = {each.name for each in fields(DataSettings)} | {*DataSettings.aliases, *DataSettings.ignored_keys}
-_YIELDING_KEYS = {"long_tail", "unknown_classes", "feature_precision"}  # a released plugin may have them as its own
-
-
-def common_keys(cfg: Mapping[str, Any]) -> set[str]:
-    """The keys that mean for this `data` section what they mean for any."""
-    source = DATASETS.get(cfg["type"]) if isinstance(cfg.get("type"), str) else None
-    return _COMMON_KEYS - (_YIELDING_KEYS & signature_of(source).parameters.keys() if source else set())
 
 
 @dataclass
@@ -173,7 +166,7 @@ def build_dataset(
     """
     if not isinstance(cfg, Mapping):
         raise ConfigError(f"got {cfg!r}, but it should be a dict with a 'type'.", "data")
-    settings, own_keys = _settings_of(cfg), {key: cfg[key] for key in cfg if key not in common_keys(cfg)}
+    settings, own_keys = _settings_of(cfg), {key: cfg[key] for key in cfg if key not in _COMMON_KEYS}
     # Computing features finds the unreadable images anyway, and cached ones need no decoding.
     context: dict[str, Any] = {
         "seed": seed,
@@ -190,7 +183,7 @@ def build_dataset(
         # A source that takes the corrections applies them before it numbers its classes.
         if settings.corrections and "corrections" not in signature_of(DATASETS.lookup(cfg["type"])).parameters:
             if source.train.multi_label:
-                raise ConfigError(f"{cfg['type']} cannot apply them to several labels an image.", "corrections")
+                raise ConfigError(f"{cfg['type']} cannot apply them to multi-label data.", "corrections")
             train, classes = correct_samples(source.train, [str(name) for name in source.classes], settings.corrections)
             source = replace(source, train=train, classes=classes)
         if settings.rename_classes:
@@ -226,7 +219,7 @@ def listing(section: dict[str, Any], seed: int) -> Data:
 
 
 def _settings_of(cfg: Mapping[str, Any]) -> DataSettings:
-    return read_section(DataSettings, {key: cfg[key] for key in cfg if key in common_keys(cfg)}, "data")
+    return read_section(DataSettings, {key: cfg[key] for key in cfg if key in _COMMON_KEYS}, "data")
 
 
 @keys_under("data")
@@ -240,8 +233,8 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         if source.unseen_test_classes:
             raise ConfigError("verification needs other identities: give the source a 'val' set instead.", "val_size")
         groups = train.extras.get("group")
-        held_out = validation_mask(train.labels, len(source.classes), settings.val_size, seed, groups)
-        train, val = train.subset(~held_out), train.subset(held_out)
+        validation = validation_mask(train.labels, len(source.classes), settings.val_size, seed, groups)
+        train, val = train.subset(~validation), train.subset(validation)
     if settings.imbalance is not None:
         if train.multi_label:
             raise ConfigError("needs one label an image, but this data has several. Remove this key.", "imbalance")

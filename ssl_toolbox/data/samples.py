@@ -120,7 +120,7 @@ def _check_multi_hot(labels: Tensor) -> None:
     if not is_valid.all():
         row = int((~is_valid).nonzero()[0])
         raise DataError(
-            f"row {row} of the labels holds {labels[row].unique().tolist()}. With several labels a sample, a row "
+            f"row {row} of the labels holds {labels[row].unique().tolist()}. With multi-label data, a row "
             f"is made of 0 and 1, or is all {NO_LABEL} if the sample is unlabelled."
         )
 

@@ -1,4 +1,4 @@
-"""Seeded choices of samples: which are labelled, which are held out."""
+"""Seeded choices of samples: which are labelled, which validate."""
 
 import itertools
 from collections.abc import Sequence
@@ -85,7 +85,7 @@ def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, gr
     wanted, available = round(size * total if size < 1 else size), int(turn.isfinite().sum())
     if not 0 < wanted <= available:
         raise ConfigError(
-            f"this would hold out {wanted} of {total} labelled samples. "
+            f"this would take {wanted} of {total} labelled samples for validation. "
             f"Between 1 and {available} leaves every class something to train on.",
             "val_size",
         )
@@ -95,7 +95,7 @@ def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, gr
     queue[group[turn.isinf()]] = torch.inf
     order = queue.argsort(stable=True)[: int(queue.isfinite().sum())]
     if not len(order):
-        raise ConfigError("no group can be held out without emptying a class. Remove this key.", "val_size")
+        raise ConfigError("no group can go to validation without emptying a class. Remove this key.", "val_size")
     enough = int((torch.bincount(group)[order].cumsum(0) < wanted).sum()) + 1
     return torch.isin(group, order[:enough])
 

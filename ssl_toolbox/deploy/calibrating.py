@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ssl_toolbox.core.checkpoint import CALIBRATION, read_checkpoint, write_checkpoint
 from ssl_toolbox.models import Network
 from ssl_toolbox.models.backbones.probe import Probe
-from ssl_toolbox.probe.ood_detector import StrangerScore
+from ssl_toolbox.probe.ood_detector import OODDetector
 
 
 class Reply(NamedTuple):
@@ -20,12 +20,16 @@ class Reply(NamedTuple):
 
 
 class Calibration(nn.Module):
-    """Runs a network as it is deployed. That of a checkpoint without one changes nothing, and has no `strangers`."""
+    """Runs a network as it is deployed. That of a checkpoint without one changes nothing, and has no OOD score.
+
+    Args:
+        strangers: the arguments of its `OODDetector`, under the key that checkpoints have for them.
+    """
 
     def __init__(self, temperature: float = 1.0, strangers: Mapping[str, Any] | None = None) -> None:
         super().__init__()
         self.temperature = temperature
-        self.strangers = None if strangers is None else StrangerScore(**strangers)
+        self.ood_detector = None if strangers is None else OODDetector(**strangers)
 
     @classmethod
     def of(cls, checkpoint: Mapping[str, Any]) -> "Calibration":
@@ -34,7 +38,7 @@ class Calibration(nn.Module):
     def forward(self, network: Network, inputs: Tensor) -> Reply:
         logits, features, vectors = _with_vectors(network, inputs)
         logits = logits if self.temperature == 1 else logits / self.temperature
-        return Reply(logits, features, None if self.strangers is None else self.strangers(vectors))
+        return Reply(logits, features, None if self.ood_detector is None else self.ood_detector(vectors))
 
 
 @torch.no_grad()
@@ -42,29 +46,29 @@ def calibrate(
     checkpoint: Path,
     network: Network,
     batches: Iterable[Tensor],
-    units: Tensor | None = None,
+    cv_groups: Tensor | None = None,
     temperature: float = 1.0,
-    familiar: Tensor | None = None,
+    in_distribution: Tensor | None = None,
 ) -> Calibration:
     """Adds a calibration to the file `checkpoint`, and returns it on the network's device.
 
     Args:
         network: the checkpoint's, in eval mode.
         batches: its inputs for a few thousand samples, unaugmented: `Predictor.batches`, or cached features.
-        units: equal for those samples that are copies or of one group.
+        cv_groups: equal for those samples that are near-duplicates or of one group.
         temperature: divides the logits.
-        familiar: which of the samples belong to the classes; by default all.
+        in_distribution: which of the samples belong to the classes; by default all.
     """
-    device, guesses, rows = next(network.parameters()).device, [], []
+    device, predictions, rows = next(network.parameters()).device, [], []
     for batch in batches:
         logits, _, vectors = _with_vectors(network, batch.to(device).float())
-        guesses.append(logits.argmax(1).cpu())
+        predictions.append(logits.argmax(1).cpu())
         rows.append(vectors.cpu())
     vectors = torch.cat(rows)
     widths = (network.widths if isinstance(network, Probe) else None) or [vectors.shape[1]]
-    units = torch.arange(len(vectors)) if units is None else units
-    strangers = StrangerScore.fitted(vectors, widths, torch.cat(guesses), units, familiar)
-    stored: dict[str, Any] = {"temperature": float(temperature), "strangers": strangers.arguments()}
+    cv_groups = torch.arange(len(vectors)) if cv_groups is None else cv_groups
+    detector = OODDetector.fitted(vectors, widths, torch.cat(predictions), cv_groups, in_distribution)
+    stored: dict[str, Any] = {"temperature": float(temperature), "strangers": detector.arguments()}
     write_checkpoint(checkpoint, read_checkpoint(checkpoint) | {CALIBRATION: stored})
     return Calibration(**stored).to(device)
 

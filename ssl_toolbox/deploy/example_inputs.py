@@ -23,10 +23,10 @@ _REMEDY = "Name images like those that the model will see with --images."
 def example_batches(
     config: Mapping[str, Any], images: Images | None, prepare: Callable[[list[Any]], Tensor], takes_images: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """From `images`, or else from the run's data. Held-out ones are checked first, as a model is less sure of those."""
+    """From `images`, or else from the run's data. Test samples are checked first, as a model is less sure of those."""
     if images is not None and not takes_images:
         raise ConfigError("the model was trained on tensors, not images. Remove this option.", "--images")
-    training, held_out = _own_samples(config) if images is None else (Samples(find_images(images)), [])
+    training, evaluated = _own_samples(config) if images is None else (Samples(find_images(images)), [])
     problems: list[DataError] = []
 
     def prepared(samples: Samples) -> Iterator[Tensor]:
@@ -36,9 +36,9 @@ def example_batches(
             except DataError as error:
                 problems.append(error)
 
-    remaining, half = prepared(training), (len(training) + sum(map(len, held_out))) // 2
+    remaining, half = prepared(training), (len(training) + sum(map(len, evaluated))) // 2
     calibration = list(itertools.islice(remaining, min(_CALIBRATED, half)))
-    check = list(itertools.islice(itertools.chain(*map(prepared, held_out), remaining), _CHECKED))
+    check = list(itertools.islice(itertools.chain(*map(prepared, evaluated), remaining), _CHECKED))
     if problems:
         logger.warning("Skipped %d samples, such as: %s", len(problems), problems[0])
     if min(len(calibration), len(check)) < _FEWEST // 2:

@@ -1,4 +1,4 @@
-"""A checkpoint as one ONNX file that a program without this package can use. `docs/deploying.md` defines it."""
+"""A checkpoint as one ONNX file that a program without this package can use. `docs/formats.md` defines it."""
 
 import importlib.util
 import inspect
@@ -98,7 +98,7 @@ class _Graph(nn.Module):
         super().__init__()
         self.network, self.calibration, self.multi_label = network, calibration, multi_label
         self.scaling, self.generator = scaling, torch.Generator()
-        self.outputs = _OUTPUTS if calibration.strangers is None else (*_OUTPUTS, "unknown_score")
+        self.outputs = _OUTPUTS if calibration.ood_detector is None else (*_OUTPUTS, "unknown_score")
         self.eval()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:

@@ -69,7 +69,7 @@ def predict(
 ) -> Predictions:
     """The likeliest class of each image. An unreadable image is skipped with a warning.
 
-    A model of several labels an image gives those above 0.5, joined by ";", and its confidence in that whole set.
+    A multi-label model gives those above 0.5, joined by ";", and its confidence in that whole set.
 
     Args:
         checkpoint: a checkpoint or a run folder.

@@ -77,10 +77,10 @@ class Predictor:
         return torch.cat([cast(Tensor, each.unknown_scores) for each in self._replies(inputs, _BATCH_SIZE)])
 
     def require_unknown_score(self) -> None:
-        if self.calibration.strangers is None:
+        if self.calibration.ood_detector is None:
             raise CheckpointError(
-                "this model has no unknown score, which only fit and distill give one. If an earlier release fitted "
-                "it, run fit again. Any model can abstain by --min-confidence."
+                "this model has no unknown score, which only fit and distill give one. If it came from fit, "
+                "run fit again. Any model can abstain by --min-confidence."
             )
 
     def run(self, batch: Tensor) -> Reply:

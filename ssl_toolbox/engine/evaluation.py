@@ -25,7 +25,7 @@ from ssl_toolbox.evaluation.sets import OWN, build_sets
 from ssl_toolbox.models import Network
 
 
-class HeldOut(NamedTuple):
+class EvalSet(NamedTuple):
     evaluator: Evaluator
     loader: Loader
 
@@ -50,7 +50,7 @@ class Evaluation:
         check_made_for(self.evaluator, data.multi_label, "evaluation.evaluator")
         found = {split: self._sets_of(split, getattr(settings, split)) for split in ("val", "test")}
         self.sets = {split: sets for split, sets in found.items() if sets}
-        self.held_out = list(self.sets)
+        self.splits = list(self.sets)
         self._has_names = any(sets.keys() - {OWN} for sets in self.sets.values())
         if settings.evaluator and self._has_names and not any(OWN in sets for sets in self.sets.values()):
             problem = "is for the data set's own val and test, and it has none. Give the options to each named set."
@@ -76,10 +76,10 @@ class Evaluation:
         if not self._has_names:
             return self._score(network, self.sets[split][OWN], show, "")
         figures, mains = dict[str, float](), []
-        for name, held_out in self.sets[split].items():
-            own = self._score(network, held_out, show, f"{name}_")
+        for name, eval_set in self.sets[split].items():
+            own = self._score(network, eval_set, show, f"{name}_")
             figures |= {f"{name}/{figure}": value for figure, value in own.items()}
-            mains.append(own[held_out.evaluator.main_metric])
+            mains.append(own[eval_set.evaluator.main_metric])
         return {self.main_metric: sum(mains) / len(mains), **figures}
 
     def sweep(self, function: Callable[[Batch], Tensor], split: str = "labeled") -> Tensor:
@@ -97,25 +97,25 @@ class Evaluation:
         ordered = [by_rank[number % ranks][number // ranks] for number in range(len(requests))]
         return {name: torch.cat([one[name] for one in ordered]) for name in ordered[0]}
 
-    def _sets_of(self, split: str, named: Any) -> dict[str, HeldOut]:
+    def _sets_of(self, split: str, named: Any) -> dict[str, EvalSet]:
         data, key = self.data, f"evaluation.{split}"
         if named and (data.settings.cache_features or data.preprocessing["mode"] is None):
             raise ConfigError("scores images, but this run's model takes other inputs. Remove it.", key)
-        sets = {OWN: HeldOut(self.evaluator, self.loader(split))} if split in data.splits else {}
+        sets = {OWN: EvalSet(self.evaluator, self.loader(split))} if split in data.splits else {}
         context = {"grayscale": data.preprocessing["mode"] == "L", "classes": data.classes}
         for name, evaluator in build_sets(named, key, **context).items():
-            sets[name] = HeldOut(evaluator, data.eval_loader(cast(Samples, evaluator.samples), split, self.device))
+            sets[name] = EvalSet(evaluator, data.eval_loader(cast(Samples, evaluator.samples), split, self.device))
         for evaluator, loader in sets.values():
             evaluator.check(loader.samples)
         return sets
 
     def _score(
-        self, network: Network, held_out: HeldOut, show: Callable[[dict], None] | None, plot_prefix: str
+        self, network: Network, eval_set: EvalSet, show: Callable[[dict], None] | None, plot_prefix: str
     ) -> dict[str, float]:
-        evaluator, samples = held_out.evaluator, held_out.loader.samples
+        evaluator, samples = eval_set.evaluator, eval_set.loader.samples
         with evaluating(network), made_whole(network) if getattr(evaluator, "all_logits", True) else nullcontext():
             rows = self.collect(
-                lambda batch: evaluator.collect(evaluator.predict(network, batch), batch), held_out.loader
+                lambda batch: evaluator.collect(evaluator.predict(network, batch), batch), eval_set.loader
             )
         if show is not None:
             collectives.on_first_rank(

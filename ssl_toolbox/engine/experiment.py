@@ -138,7 +138,7 @@ class Experiment:
             raise ConfigError(
                 f"{name} needs validation samples of the training classes. Set this key.", "data.val_size"
             )
-        if "test" not in self.evaluation.held_out:
+        if "test" not in self.evaluation.splits:
             logger.warning("%s learns from the validation set, so its figures are optimistic. Add a test set.", name)
         seed = derive_seed(self.seed, "batches", "val")
         sampler = SAMPLERS.build("shuffle", labels=samples.labels, batch_size=self.data.batch_size, seed=seed)

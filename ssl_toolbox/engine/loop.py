@@ -19,7 +19,7 @@ from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.checkpointing.snapshot import take_snapshot
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.logging.journal import Journal, format_figures
-from ssl_toolbox.engine.logging.logger_group import Audience
+from ssl_toolbox.engine.logging.logger_group import LoggerGroup
 from ssl_toolbox.engine.logging.monitor import diverged
 from ssl_toolbox.engine.stopping import EarlyStopping, StopRequest
 from ssl_toolbox.models.stored import choose_network
@@ -43,7 +43,7 @@ class Loop:
         learner: Learner,
         folder: RunFolder,
         record: Record,
-        audience: Audience | None = None,
+        logger_group: LoggerGroup | None = None,
         on_evaluation: OnEvaluation | None = None,
     ) -> None:
         self.learner, self.folder, self.record, self.on_evaluation = learner, folder, record, on_evaluation
@@ -54,19 +54,19 @@ class Loop:
             "evaluation.at_start": self.settings.evaluation.at_start,
             "on_evaluation": on_evaluation,
         }.items():
-            if asked and not self.evaluation.held_out:
+            if asked and not self.evaluation.splits:
                 raise ConfigError("there is no validation or test data. Add some, or remove this.", key)
         self.stopped_by = self._lack_of_progress()
-        self._audience = audience or Audience()
+        self._logger_group = logger_group or LoggerGroup()
         self._first_step, self._seconds_before = learner.step, record.seconds
 
     def run(self) -> None:
         learner, epoch, ckpt = self.learner, self.settings.train.eval_interval, self.settings.ckpt
-        self.journal = Journal(self._audience, self.settings.log, learner.step, self.total)
+        self.journal = Journal(self._logger_group, self.settings.log, learner.step, self.total)
         self._started = self._last_saved = time.monotonic()
         with StopRequest() as request, closing(self.experiment), closing(self.journal):
             if learner.step == self.total:  # a finished checkpoint, perhaps in a new folder
-                if self.record.best is None and self.evaluation.held_out:
+                if self.record.best is None and self.evaluation.splits:
                     self._evaluate()
                 self._save(LATEST)
             if self.settings.evaluation.at_start and learner.step == 0 and not self.record.history:
@@ -87,7 +87,7 @@ class Loop:
                     self._log()
                 # While the loss is not finite, the last checkpoint may be the last good one.
                 if learner.monitor.loss_is_finite or finished:
-                    if evaluation_due and self.evaluation.held_out:
+                    if evaluation_due and self.evaluation.splits:
                         self._evaluate()
                     if save_due or self.stopped_by:
                         self._save(LATEST)
@@ -106,7 +106,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         """On validation data if there is any, so that the test set is looked at once, at the end."""
-        step, split = self.learner.step, self.evaluation.held_out[0]
+        step, split = self.learner.step, self.evaluation.splits[0]
         figures = self._figures(split, averaged=True)
         if self.settings.evaluation.eval_both and self.learner.average:
             figures |= {f"raw_{name}": value for name, value in self._figures(split, averaged=False).items()}
@@ -128,7 +128,7 @@ class Loop:
     def _read_patience(self) -> EarlyStopping | None:
         if (section := self.settings.train.early_stopping) is None:
             return None
-        if "val" not in self.evaluation.held_out:
+        if "val" not in self.evaluation.splits:
             problem = "needs validation data, as the test set must not decide when to stop. Set data.val_size."
             raise ConfigError(problem, "train.early_stopping")
         return read_section(EarlyStopping, section, "train.early_stopping")
@@ -142,7 +142,7 @@ class Loop:
 
     def _figures(self, split: str, averaged: bool) -> dict[str, float]:
         network = choose_network(self.learner.networks(averaged), self.experiment.reported)
-        shown = averaged and self.journal.audience.exists
+        shown = averaged and self.journal.logger_group.exists
         plots_into = partial(self.journal.plots, split, self.learner.step) if shown else None
         return self.evaluation.evaluate(network, split, plots_into)
 

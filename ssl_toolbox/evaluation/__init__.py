@@ -1,4 +1,4 @@
-"""Evaluators turn a network's outputs on held-out samples into figures."""
+"""Evaluators turn a network's outputs on validation and test samples into figures."""
 
 from ssl_toolbox.evaluation.base import Evaluator
 from ssl_toolbox.evaluation.classification import Classification

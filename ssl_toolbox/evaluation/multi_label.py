@@ -1,4 +1,4 @@
-"""Average precision and F1, for several labels an image."""
+"""Average precision and F1, for multi-label data."""
 
 import logging
 
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 @EVALUATORS.register_module()
 class MultiLabel(Evaluator):
-    """For several labels an image: mean average precision, and micro and macro F1 at 0.5, in percent, and the loss.
+    """For multi-label data: mean average precision, and micro and macro F1 at 0.5, in percent, and the loss.
 
     The means over labels leave out those that no evaluated image has.
     """

@@ -1,4 +1,4 @@
-"""Scoring a checkpoint on held-out data."""
+"""Scoring a checkpoint on its test set."""
 
 import logging
 from pathlib import Path
@@ -49,9 +49,9 @@ def evaluate(
                     f"the {several} has several labels an image, but the {one} one. Check data.multi_label."
                 )
             evaluation = Evaluation(data, settings.evaluation, device)
-            if not evaluation.held_out:
+            if not evaluation.splits:
                 raise DataError("the config's data set has no test or validation samples. Add some with --other-args.")
-            split = evaluation.held_out[-1]
+            split = evaluation.splits[-1]
             if split in data.splits and data.classes != stored["classes"] and not data.unseen_test_classes:
                 raise DataError(
                     f"the data has classes {data.classes[:10]}, but the model has {stored['classes'][:10]}."

@@ -13,7 +13,7 @@ from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
-from ssl_toolbox.data.dataset import Data, build_dataset, common_keys
+from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.engine.hardware.device import place
@@ -43,7 +43,7 @@ def cache_teacher(cfg: ConfigSource, out: str | Path, *, overrides: str = "") ->
         _prepare(path)
         # Opened first, so that a folder that cannot be written costs no time.
         with configured_device(config["train"]) as device, atomic_write(path) as file:
-            whole = config["data"] | dict.fromkeys(_SPLITTING & common_keys(config["data"]))
+            whole = config["data"] | dict.fromkeys(_SPLITTING)
             data = build_dataset(whole, config["seed"] or 0)
             cache = _compute(_configured_teacher(config, data), data, device)
             cache.write(file)

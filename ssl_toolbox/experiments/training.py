@@ -27,7 +27,7 @@ from ssl_toolbox.engine.hardware.device import describe_device
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.logging.journal import format_figures
-from ssl_toolbox.engine.logging.logger_group import Audience
+from ssl_toolbox.engine.logging.logger_group import LoggerGroup
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.engine.loop import Loop, OnEvaluation, recent_mean
 from ssl_toolbox.models.stored import choose_network, needed_for
@@ -112,9 +112,9 @@ def run_config(
         record = restore_snapshot(learner, checkpoint) if checkpoint else Record()
         record = foreign.take_over(learner, folder) if foreign else record
         del checkpoint, foreign
-        stack.callback((audience := Audience()).dismiss)
-        loop = Loop(learner, folder, record, audience, on_evaluation)  # which may still refuse the run
-        audience.gather(learner.experiment.settings.log, config, path, learner.step)
+        stack.callback((logger_group := LoggerGroup()).dismiss)
+        loop = Loop(learner, folder, record, logger_group, on_evaluation)  # which may still refuse the run
+        logger_group.gather(learner.experiment.settings.log, config, path, learner.step)
         messages.copy_to(folder.log)
         collectives.on_first_rank(
             lambda: folder.begin(config_text(config), learner.step == learner.settings.total_steps)
@@ -129,7 +129,7 @@ def run_config(
             if collectives.rank() and isinstance(error, DataError):  # the one kind that a rank can meet alone
                 folder.append_to_log(f"ERROR on rank {collectives.rank()}: {error}")
             raise
-        audience.dismiss(metrics)
+        logger_group.dismiss(metrics)
         return Result(path, path / metrics["checkpoint"], metrics)
 
 
@@ -164,7 +164,7 @@ def _why_stopped(loop: Loop) -> dict[str, str]:
     if not loop.stopped_by:
         return {}
     logger.info("Stopped by %s at step %d of %d.", loop.stopped_by, loop.learner.step, loop.total)
-    if "val" not in loop.evaluation.held_out:
+    if "val" not in loop.evaluation.splits:
         logger.warning("The run was stopped on figures of the test set, so they are optimistic. Add validation data.")
     return {"stopped_by": loop.stopped_by}
 
@@ -177,7 +177,7 @@ def _final_metrics(learner: Learner, record: Record, path: Path) -> dict[str, An
         logger.info("Done. There is no validation or test data, so nothing was evaluated.")
         return metrics | {"checkpoint": LATEST, "losses": record.losses}
 
-    chosen_on, split, main = evaluation.held_out[0], evaluation.held_out[-1], evaluation.main_metric
+    chosen_on, split, main = evaluation.splits[0], evaluation.splits[-1], evaluation.main_metric
     use_best = chosen_on != split and experiment.settings.evaluation.report == "auto"
     network = choose_network(learner.networks(), experiment.reported)
     swa = learner.swa.state_dict() if learner.swa else None

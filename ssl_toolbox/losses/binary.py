@@ -1,4 +1,4 @@
-"""The criterion for several labels a sample, where each logit is the log-odds of one label."""
+"""The criterion for multi-label data, where each logit is the log-odds of one label."""
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +11,7 @@ from ssl_toolbox.losses.criteria import Criterion, class_weights
 
 @LOSSES.register_module("binary_cross_entropy")
 class BinaryCrossEntropy(Criterion):
-    """For several labels an image: the sum over the labels of −y·ln σ(z) − (1 − y)·ln(1 − σ(z)).
+    """For multi-label data: the sum over the labels of −y·ln σ(z) − (1 − y)·ln(1 − σ(z)).
 
     Targets have the shape of the logits and lie from 0 to 1. An entry that is `NO_LABEL` adds nothing.
 

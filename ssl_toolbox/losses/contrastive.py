@@ -1,4 +1,4 @@
-"""Contrastive losses over unit-length embeddings, in which guessed classes say which images belong together."""
+"""Contrastive losses over unit-length embeddings, in which pseudo-labels say which images belong together."""
 
 from typing import Literal
 
@@ -74,13 +74,15 @@ def _pair_weights(
     return weights if selected is None else weights.where(same_image, weights * selected)
 
 
-def graph_contrast(first: Tensor, second: Tensor, guesses: Tensor, temperature: float, threshold: float) -> Tensor:
-    """Each image's cross-entropy between the graph of the guesses and that of two views' embeddings (Li et al., 2021).
+def graph_contrast(
+    first: Tensor, second: Tensor, probabilities: Tensor, temperature: float, threshold: float
+) -> Tensor:
+    """Each image's cross-entropy between the graphs of pseudo-labels and of two views' embeddings (Li et al., 2021).
 
-    Two images are joined if the dot product of their guessed distributions reaches `threshold`.
+    Two images are joined if the dot product of their predicted distributions reaches `threshold`.
     """
     with full_precision(first):
-        edges = (guesses @ guesses.T).fill_diagonal_(1)
+        edges = (probabilities @ probabilities.T).fill_diagonal_(1)
         edges = edges * (edges >= threshold)
         similarities = (first @ second.T / temperature).softmax(1)
     return -(edges * (similarities + 1e-7).log()).sum(1) / edges.sum(1)

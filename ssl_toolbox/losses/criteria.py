@@ -81,7 +81,7 @@ class CrossEntropy(Criterion):
 class LogitAdjusted(CrossEntropy):
     """Cross-entropy on logits + τ·ln(class sizes), for long tails (Menon et al., 2021, arXiv 2007.07314).
 
-    The sizes then explain the imbalance, so the model's own logits, and any guesses from them, come out balanced.
+    The sizes then explain the imbalance, so the model's own logits, and any pseudo-labels from them, come out balanced.
     """
 
     offsets: Tensor

@@ -1,11 +1,11 @@
-"""Which samples to label next: uncertainty herding (Bae et al., 2025, arXiv 2412.20644)."""
+"""Active learning: which samples to label next, by uncertainty herding (Bae et al., 2025, arXiv 2412.20644)."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.probe.feature_index import Geometry, Mix
+from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
 from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
 from ssl_toolbox.probe.neighbors import exact_nearest
 
@@ -15,25 +15,25 @@ _RECHECKED = 48
 
 
 def choose_to_label(
-    geometry: Geometry, points: Tensor, scale: Tensor, labeled: Tensor, doubt: Tensor, count: int
+    feature_index: FeatureIndex, points: Tensor, scale: Tensor, labeled: Tensor, doubt: Tensor, count: int
 ) -> Tensor:
     """Up to `count` rows, most useful first.
 
-    Each choice brings a label nearest to the most doubt, so it is typical of a doubtful region that neither the
-    labels nor earlier choices cover. Copies of a labelled or chosen sample are passed over.
+    The choice is greedy, by uncertainty-weighted coverage: each row is the one nearest to the most uncertainty that
+    neither the labels nor earlier choices cover. Near-duplicates of a labelled or chosen sample are passed over.
 
     Args:
         points, scale: the coordinates of all samples, and a factor for each axis.
-        doubt: for each sample; 0 for those that may not be chosen.
+        doubt: the uncertainty of each sample; 0 for those that may not be chosen.
     """
     rows = (doubt > 0).nonzero()[:, 0]
-    clusters = geometry.duplicate_of[rows]
-    firsts = torch.full_like(geometry.duplicate_of, len(geometry)).scatter_reduce_(0, clusters, rows, "amin")
-    rows = rows[(firsts[clusters] == rows) & ~torch.isin(clusters, geometry.duplicate_of[labeled])]
+    clusters = feature_index.duplicate_of[rows]
+    firsts = torch.full_like(feature_index.duplicate_of, len(feature_index)).scatter_reduce_(0, clusters, rows, "amin")
+    rows = rows[(firsts[clusters] == rows) & ~torch.isin(clusters, feature_index.duplicate_of[labeled])]
     need = doubt[rows]
     if len(rows) > (limit := max(_CANDIDATES, count)):
         # Drawn by need, so each stands for an equal share of it.
-        drawn = (need / -((geometry.order[rows] + 0.5) / len(geometry)).log()).topk(limit).indices
+        drawn = (need / -((feature_index.order[rows] + 0.5) / len(feature_index)).log()).topk(limit).indices
         rows, need = rows[drawn], need[drawn].clamp_min(need.sum() / limit)
     if not len(rows):
         return rows
@@ -45,16 +45,27 @@ def choose_to_label(
 
 
 def diverse_batch(
-    geometry: Geometry, labels: Tensor, count: int, skip: Tensor | None = None, mix: Mix | None = None
+    feature_index: FeatureIndex,
+    labels: Tensor,
+    count: int,
+    skip: Tensor | None = None,
+    layer_weights: LayerWeights | None = None,
 ) -> Tensor:
     """Unlabelled rows that are typical of different regions, the largest regions first."""
-    mix = mix or list(geometry.lenses)[:2][-1]  # mostly the deepest features, until labels say otherwise
-    scale = SMOOTH_PRIORS[0].variances(geometry.lenses[mix].smoothness).sqrt()
+    layer_weights = (
+        layer_weights or list(feature_index.graph_priors)[:2][-1]
+    )  # mostly the deepest features, until labels say otherwise
+    scale = SMOOTH_PRIORS[0].variances(feature_index.graph_priors[layer_weights].smoothness).sqrt()
     doubt = (labels == NO_LABEL).float()
     if skip is not None:
         doubt[skip] = 0
     return choose_to_label(
-        geometry, geometry.all_points(mix), scale, (labels != NO_LABEL).nonzero()[:, 0], doubt, count
+        feature_index,
+        feature_index.all_points(layer_weights),
+        scale,
+        (labels != NO_LABEL).nonzero()[:, 0],
+        doubt,
+        count,
     )
 
 

@@ -1,4 +1,4 @@
-"""From scores to probabilities, by temperature scaling (Guo et al., 2017, arXiv 1706.04599) on held-out labels."""
+"""Calibration by temperature scaling (Guo et al., 2017, arXiv 1706.04599) on cross-validated labels."""
 
 import math
 
@@ -13,7 +13,7 @@ _USUAL_SPREAD = 0.25
 _SLIPS = 0.005  # a share of labels that may be wrong unnoticed, so that one cannot flatten every probability
 
 
-def fit_sharpness(held_out: Shortlist, chances: Tensor, num_classes: int) -> float:
+def fit_sharpness(cv_scores: Shortlist, chances: Tensor, num_classes: int) -> float:
     """The factor that turns scores into logits.
 
     Regression scores have much the same scale on any data, so a few labels are pooled with the usual factor.
@@ -22,7 +22,7 @@ def fit_sharpness(held_out: Shortlist, chances: Tensor, num_classes: int) -> flo
         chances: the probability of each sample's given label, were each listed class the true one.
     """
     usual = 3.5 + 2.7 * math.log(num_classes)
-    logits = usual * _LOG_RATIOS.exp()[:, None, None] * held_out.scores.T
+    logits = usual * _LOG_RATIOS.exp()[:, None, None] * cv_scores.scores.T
     listed = listed_probabilities(logits, num_classes)
     likelihoods = (listed * chances.T).sum(1) * (1 - _SLIPS) + _SLIPS / num_classes
     posterior = (likelihoods.log().sum(1) - (_LOG_RATIOS / _USUAL_SPREAD) ** 2 / 2).softmax(0)
@@ -37,7 +37,7 @@ def temperature_for(logits: Tensor, targets: Tensor) -> float:
 
 
 def temperature_for_sets(log_odds: Tensor, present: Tensor) -> float:
-    """The same for several labels a sample, given the probability that each is `present`."""
+    """The same for multi-label data, given the probability that each is `present`."""
     log_odds, present = log_odds.flatten(), present.flatten()
     return temperature_for(torch.stack([0 * log_odds, log_odds], 1), torch.stack([1 - present, present], 1))
 

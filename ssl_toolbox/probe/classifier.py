@@ -29,7 +29,7 @@ from ssl_toolbox.probe.arrays import (
 )
 from ssl_toolbox.probe.duplicates import join_groups
 from ssl_toolbox.probe.estimate import Estimate
-from ssl_toolbox.probe.feature_index import Geometry, width_for
+from ssl_toolbox.probe.feature_index import FeatureIndex, width_for
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
 from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
 from ssl_toolbox.probe.notices import notices_of
@@ -54,18 +54,18 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     What does not depend on labels is kept, so fitting the same `X` again with new answers takes a moment.
 
     Args:
-        widths: if `X` holds several depths of a backbone side by side, the columns of each, shallowest first.
+        widths: if `X` holds several layers of a backbone side by side, the columns of each, shallowest first.
         clean: weigh each label by the probability that it is right.
         unlabeled_weight: how far to trust the clusters of all samples, labelled or not; 0 learns from labels alone.
         balance: 1 aims at balanced accuracy, and 0 at plain accuracy under the labels' class sizes.
         neighbors: the edges that each sample adds to the graph.
         hops: how often features are averaged over the graph.
-        usable_depths: use none but the first so many depths.
+        usable_layers: use none but the first so many layers.
         random_state: decides the subsets that are drawn of large sets. None is the same as 0.
 
     Attributes:
         classes_: in the order of `predict_proba`'s columns.
-        depth_weights_: the weight that the labels gave each depth.
+        layer_weights_: the weight that the labels gave each layer.
         noise_rate_: the estimated share of wrong labels.
         notices_: sentences on what the labels and features leave unresolved.
     """
@@ -79,10 +79,10 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         balance: NonNegative = 1.0,
         neighbors: PositiveInt = NEIGHBORS,
         hops: NonNegativeInt = HOPS,
-        usable_depths: PositiveInt | None = None,
+        usable_layers: PositiveInt | None = None,
         random_state: int | None = 0,
     ) -> None:
-        self.widths, self.usable_depths, self.neighbors, self.hops = widths, usable_depths, neighbors, hops
+        self.widths, self.usable_layers, self.neighbors, self.hops = widths, usable_layers, neighbors, hops
         self.clean, self.unlabeled_weight, self.balance = clean, unlabeled_weight, balance
         self.random_state = random_state
 
@@ -97,10 +97,10 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         votes: Any = None,
         voters: Any = None,
     ) -> Self:
-        """Fits to an (N, D) array, and N labels or an (N, C) array of 0 and 1 for several labels a sample.
+        """Fits to an (N, D) array, and N labels or an (N, C) array of 0 and 1 for multi-label data.
 
         Args:
-            groups: samples that share one are held out together. None or a negative number is no group.
+            groups: samples that share one are cross-validated together. None or a negative number is no group.
             confirmed: marks the labels that are known to be right.
             classes: classes to keep a column for, even if no label names them.
             votes: (N, A) labels with gaps, a column for each annotator. Their majority serves where `y` has no label.
@@ -109,7 +109,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         features, counted = as_features(X), None
         several = y is not None and is_multi_hot(y)
         if several and votes is not None:
-            raise InputError("votes cannot be combined with several labels a sample. Merge the votes first.")
+            raise InputError("votes cannot be combined with multi-label data. Merge the votes first.")
         if several:
             labels = as_multi_hot(y, features)
             classes = np.arange(labels.shape[1])
@@ -128,17 +128,17 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
             confirmed = np.zeros(len(features), dtype=bool)
         confirmed = as_marks(one_for_each(confirmed, features, "confirmed marks"))
 
-        geometry = self.geometry_of(features, len(classes))
-        units = join_groups(geometry.duplicate_of, groups)
-        options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_depths)
+        feature_index = self.index_of(features, len(classes))
+        cv_groups = join_groups(feature_index.duplicate_of, groups)
+        options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
         self.solution_: Solution | SetSolution
         if several:
-            self.solution_, self.notices_ = SetSolution(geometry, labels, units, confirmed, options), []
+            self.solution_, self.notices_ = SetSolution(feature_index, labels, cv_groups, confirmed, options), []
         else:
-            self.solution_ = Solution(geometry, labels, len(classes), units, confirmed, options, counted)
-            self.notices_ = notices_of(self.solution_.verdicts, classes.tolist())
+            self.solution_ = Solution(feature_index, labels, len(classes), cv_groups, confirmed, options, counted)
+            self.notices_ = notices_of(self.solution_.posterior, classes.tolist())
         self.classes_, self.n_features_in_ = classes, features.shape[1]
-        self.depth_weights_ = np.array(self.solution_.depth_weights)
+        self.layer_weights_ = np.array(self.solution_.mean_layer_weights)
         self.noise_rate_ = float(self.solution_.wrong.mean())
         return self
 
@@ -189,8 +189,8 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     def consensus(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row that it was fitted to, the likeliest class given its votes and features, and the probability."""
         solution = self._single_label_solution()
-        classes, chances = (each[:, 0].clone() for each in solution.guesses)
-        classes[solution.rows], chances[solution.rows] = solution.verdicts.consensus
+        classes, chances = (each[:, 0].clone() for each in solution.top_predictions)
+        classes[solution.rows], chances[solution.rows] = solution.posterior.consensus
         return self.classes_[classes.numpy()], chances.numpy()
 
     @plain_torch()
@@ -213,7 +213,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
 
     @plain_torch()
     def estimate(self) -> Estimate | SetEstimate | None:
-        """The accuracy of this very model, with its interval. None with too few labels to hold any out."""
+        """The accuracy of this very model, with its interval. None with too few labels to cross-validate."""
         return self._solution().estimate
 
     def _is_multi_label(self) -> bool:
@@ -221,7 +221,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
 
     def _single_label_solution(self) -> Solution:
         if isinstance(solution := self._solution(), SetSolution):
-            raise InputError("there are no votes with several labels a sample. See `label_issues`.")
+            raise InputError("there are no votes with multi-label data. See `label_issues`.")
         return solution
 
     def _solution(self) -> Solution | SetSolution:
@@ -229,7 +229,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         return self.solution_
 
     def _checked_widths(self, columns: int) -> list[int]:
-        """The width of each depth, once all arguments have been found valid."""
+        """The width of each layer, once all arguments have been found valid."""
         widths = [columns] if self.widths is None else np.ravel(self.widths).tolist()
         try:
             check_arguments(FeatureClassifier, self.get_params() | {"widths": widths}, {})
@@ -240,7 +240,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         return widths
 
     @plain_torch()
-    def geometry_of(self, features: Any, num_classes: int) -> Geometry:
+    def index_of(self, features: Any, num_classes: int) -> FeatureIndex:
         """All that does not depend on the labels. It is computed again only for other features or settings."""
         features = as_features(features)
         widths = self._checked_widths(features.shape[1])
@@ -248,5 +248,5 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         source = (checksum(features), features.shape, settings)
         if getattr(self, "_source", None) != source:
             check_finite(features)
-            self._geometry, self._source = Geometry(features, *settings), source
-        return self._geometry
+            self._feature_index, self._source = FeatureIndex(features, *settings), source
+        return self._feature_index

@@ -29,11 +29,11 @@ class Confusion(NamedTuple):
     cause: Literal["alike", "noise"]
 
 
-def find_confusions(held_out: Shortlist, posterior: Tensor, num_classes: int) -> list[Confusion]:
+def find_confusions(cv_scores: Shortlist, posterior: Tensor, num_classes: int) -> list[Confusion]:
     """The worst first. A pair that is merely the source of wrong labels, which cleaning deals with, is left out."""
-    labels, predictions = held_out.labels, held_out.predictions
+    labels, predictions = cv_scores.labels, cv_scores.predictions
     totals = labels.bincount(minlength=num_classes)
-    cells = (labels[:, None] * num_classes + held_out.classes).flatten()
+    cells = (labels[:, None] * num_classes + cv_scores.classes).flatten()
     blamed = cells.bincount(posterior.flatten(), num_classes**2).view(num_classes, -1).fill_diagonal_(0)
     counts = (labels * num_classes + predictions).bincount(minlength=num_classes**2).view(num_classes, -1)
     confused = wilson(counts / totals[:, None].clamp_min(1), totals[:, None].clamp_min(1))[0].fill_diagonal_(0)
@@ -42,7 +42,7 @@ def find_confusions(held_out: Shortlist, posterior: Tensor, num_classes: int) ->
 
     found = []
     for given, other in pairs[:_MOST_PAIRS]:
-        leads = _score_of(held_out, other) - _score_of(held_out, given)
+        leads = _score_of(cv_scores, other) - _score_of(cv_scores, given)
         inside = (predictions == other) & ((labels == given) | (labels == other))
         typical = inside & (leads >= leads[inside].median()) if inside.any() else inside
         strays = int((labels[typical] == given).sum())
@@ -59,9 +59,9 @@ def find_confusions(held_out: Shortlist, posterior: Tensor, num_classes: int) ->
     return found
 
 
-def _score_of(held_out: Shortlist, number: int) -> Tensor:
-    listed = held_out.classes == number
-    return torch.where(listed.any(1), (held_out.scores[:, :-1] * listed).sum(1), held_out.scores[:, -1])
+def _score_of(cv_scores: Shortlist, number: int) -> Tensor:
+    listed = cv_scores.classes == number
+    return torch.where(listed.any(1), (cv_scores.scores[:, :-1] * listed).sum(1), cv_scores.scores[:, -1])
 
 
 def _gap(leads: Tensor) -> float:

@@ -1,13 +1,13 @@
-"""Units are samples that vouch for each other, so are held out together: near-duplicates and the user's groups."""
+"""Cross-validation groups: near-duplicates and the user's groups, whose samples are left out together."""
 
 from torch import Tensor
 
 
-def units_per_class(labels: Tensor, units: Tensor, num_classes: int) -> Tensor:
-    return ((units * num_classes + labels).unique() % num_classes).bincount(minlength=num_classes)
+def groups_per_class(labels: Tensor, cv_groups: Tensor, num_classes: int) -> Tensor:
+    return ((cv_groups * num_classes + labels).unique() % num_classes).bincount(minlength=num_classes)
 
 
-def copy_weights(duplicate_of: Tensor) -> Tensor:
-    """Weights under which a burst of copies counts as one sample."""
+def cluster_weights(duplicate_of: Tensor) -> Tensor:
+    """Weights under which a burst of near-duplicates counts as one sample."""
     numbers, sizes = duplicate_of.unique(return_inverse=True, return_counts=True)[1:]
     return 1 / sizes[numbers]

@@ -5,26 +5,26 @@ from torch import Tensor
 
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.probe.neighbors import Neighbors, nearest
-from ssl_toolbox.probe.pca import Space, unit_rows
+from ssl_toolbox.probe.pca import PCABasis, unit_rows
 
 SEARCHED = 24
-"""How many neighbours it takes to see past a burst of copies."""
+"""How many neighbours it takes to see past a burst of near-duplicates."""
 _SHARE_OF_USUAL = 0.2
 _LARGEST_RADIUS = 0.08
-_EXACT_COPY, _ROUNDING = 1e-4, 5e-7
+_EXACT_DUPLICATE, _ROUNDING = 1e-4, 5e-7
 _BY_CHANCE = 1e-4
 
 
 def duplicate_radius(neighbors: Neighbors, dimensions: int) -> float:
-    """The cosine distance below which two rows are copies: a share of the usual distance to a far neighbour."""
+    """The cosine distance within which rows are near-duplicates: a share of the usual distance to a far neighbour."""
     usual = float((1 - neighbors.similarities[:, -1]).median())
-    radius = min(max(_SHARE_OF_USUAL * usual, _EXACT_COPY), _LARGEST_RADIUS)
+    radius = min(max(_SHARE_OF_USUAL * usual, _EXACT_DUPLICATE), _LARGEST_RADIUS)
     # In very few dimensions, ordinary samples come that close by chance.
     return max(radius * min(1.0, _BY_CHANCE ** (2 / dimensions) / _SHARE_OF_USUAL), _ROUNDING)
 
 
 def find_duplicates(points: Tensor, neighbors: Neighbors, radius: float) -> Tensor:
-    """For each row, the first row of its cluster of copies."""
+    """For each row, the first row of its cluster of near-duplicates."""
     rows, ranks = (1 - neighbors.similarities <= radius).nonzero(as_tuple=True)
     clusters = components(len(points), rows, neighbors.positions[rows, ranks])
     # Small steps can lead across a whole class. Whatever has strayed from its cluster's first row starts anew.
@@ -63,10 +63,10 @@ def find_leaks(train: Tensor, test: Tensor) -> list[tuple[int, int]]:
         return []
     generator = generator_for(0, "leaks")
     order = torch.randperm(len(train), generator=generator)
-    space = Space.of(train[order[:6000]], 256)
-    points = unit_rows(space.project(train))
+    basis = PCABasis.of(train[order[:6000]], 256)
+    points = unit_rows(basis.project(train))
     radius = duplicate_radius(nearest(points[order[:500]], points, SEARCHED, generator), train.shape[1])
-    found = nearest(unit_rows(space.project(test)), points, 1, generator)
+    found = nearest(unit_rows(basis.project(test)), points, 1, generator)
     distances, closest_first = (1 - found.similarities[:, 0]).sort(stable=True)
     leaking = closest_first[distances <= radius]
     return list(zip(leaking.tolist(), found.positions[leaking, 0].tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""How good the model is, from held-out labels. Accuracies are in percent."""
+"""How good the model is, from cross-validated labels. Accuracies are in percent."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.probe.intervals import mean_recall, paired_gain, wilson
-from ssl_toolbox.probe.label_noise import Verdicts
+from ssl_toolbox.probe.label_noise import LabelPosterior
 
 _BANDS = (0.5, 0.7, 0.85, 0.95)
 _PRESUMED_CALIBRATED = 20  # imagined labels in each band of confidence
@@ -24,7 +24,7 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Effect:
-    """What one ingredient did to held-out balanced accuracy, in points, against the same recipe without it.
+    """What one ingredient did to cross-validated balanced accuracy, in points, against the same recipe without it.
 
     Attributes:
         verdict: "helped" and "hurt" mean that the interval excludes zero.
@@ -38,17 +38,17 @@ class Effect:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Each label is scored by the model fitted without it, its copies and its group.
+    """Each label is scored by the model fitted without it, its near-duplicates and its group.
 
     Attributes:
         folds: how many such fits that stands for.
         held_out: how many labels were scored. A class with a single image, or a single group, has none.
         accuracy, balanced_accuracy: on samples like the whole collection, allowing for wrong labels and for labels
             that are harder than the rest.
-        agreement: how often the model repeats the held-out given label.
+        agreement: how often the model repeats the cross-validated given label.
         baseline_accuracy, baseline_balanced_accuracy: the same for labelled-only training without cleaning.
         unlabeled, cleaning: their effects; None where there was no unlabelled image or no flagged label.
-        confusion: counts of held-out given labels (rows) against predictions (columns).
+        confusion: counts of cross-validated given labels (rows) against predictions (columns).
     """
 
     folds: int
@@ -63,62 +63,62 @@ class Estimate:
     confusion: Tensor
 
 
-class Judge:
-    """Scores held-out predictions, which have a row for each labelled sample, on the `scored` ones among them."""
+class CVScorer:
+    """Scores cross-validated predictions, one for each labelled sample, on the `scored` ones among them."""
 
-    def __init__(self, verdicts: Verdicts, units: Tensor, scored: Tensor) -> None:
-        self.scored, self.units, self.given = scored, units[scored], verdicts.classes[scored, 0]
-        self.verdicts = Verdicts(verdicts.classes[scored], verdicts.probabilities[scored])
-        self.corrected = verdicts.suggested.where(verdicts.flagged, verdicts.classes[:, 0])[scored]
+    def __init__(self, posterior: LabelPosterior, cv_groups: Tensor, scored: Tensor) -> None:
+        self.scored, self.cv_groups, self.given = scored, cv_groups[scored], posterior.classes[scored, 0]
+        self.posterior = LabelPosterior(posterior.classes[scored], posterior.probabilities[scored])
+        self.corrected = posterior.suggested.where(posterior.flagged, posterior.classes[:, 0])[scored]
 
     def agreement(self, predictions: Tensor) -> Interval:
         hits = predictions[self.scored] == self.given
-        return _percent(*mean_recall(hits, _strata(self.given, balanced=False), self.units))
+        return _percent(*mean_recall(hits, _strata(self.given, balanced=False), self.cv_groups))
 
     def gain(self, predictions: Tensor, others: Tensor) -> Interval:
         """In balanced accuracy, on the given labels: corrected ones would favour the model that corrected them."""
         hits, other_hits = (each[self.scored] == self.given for each in (predictions, others))
-        return _percent(*paired_gain(hits, other_hits, self.given, self.units))
+        return _percent(*paired_gain(hits, other_hits, self.given, self.cv_groups))
 
     def accuracies(self, predictions: Tensor, confidence: Tensor, unlabeled: Tensor) -> tuple[Interval, Interval]:
         """Plain and balanced. `unlabeled` is the model's confidence in each sample that has no label."""
         predictions, confidence = predictions[self.scored], confidence[self.scored]
-        hits = self.verdicts.chance_of(predictions)
+        hits = self.posterior.chance_of(predictions)
         shift, size = _towards_collection(hits, confidence, unlabeled)
         plain, balanced = (self._interval(predictions, hits, strata, shift, size) for strata in (False, True))
         return plain, balanced
 
     def _interval(self, predictions: Tensor, hits: Tensor, balanced: bool, shift: float, size: float) -> Interval:
         value, strata = self._expected_recall(predictions, balanced), _strata(self.corrected, balanced)
-        corrected = mean_recall(predictions == self.corrected, strata, self.units)[0]
+        corrected = mean_recall(predictions == self.corrected, strata, self.cv_groups)[0]
         # The noise model may be wrong either way, and most often finds too little.
-        slack = _MISJUDGED * float(self.verdicts.wrong.mean())
+        slack = _MISJUDGED * float(self.posterior.wrong.mean())
         readings = torch.tensor([value, value - slack, max(value + slack, corrected)], dtype=torch.float64) + shift
-        size *= _size_behind(*mean_recall(hits, strata, self.units))
+        size *= _size_behind(*mean_recall(hits, strata, self.cv_groups))
         halves = torch.tensor([0, -0.5, 0.5]) / size  # the continuity correction
         lows, highs = wilson((readings + halves).clamp(0, 1), torch.tensor(size))
         return _percent(*(round(float(bound.clamp(0, 1)), 6) for bound in (readings[0], lows[1], highs[2])))
 
     def _expected_recall(self, predictions: Tensor, balanced: bool) -> float:
         """Each sample counts towards each class by the probability that it belongs to it."""
-        classes, mass = self.verdicts.classes, self.verdicts.probabilities
+        classes, mass = self.posterior.classes, self.posterior.probabilities
         strata, present = _strata(classes, balanced).flatten(), _strata(self.given, balanced).unique()
         right = strata.bincount((mass * (classes == predictions[:, None])).flatten())
         totals = strata.bincount(mass.flatten()).clamp_min(1e-6)
         return float((right[present] / totals[present]).mean())
 
 
-def verdicts_on_sets(errors: Tensor, differs: Tensor) -> Verdicts:
-    """Sets of labels as three classes: the given set, the guessed one if that is another, and all the rest.
+def posterior_of_sets(errors: Tensor, differs: Tensor) -> LabelPosterior:
+    """Sets of labels as three classes: the given set, the predicted one if that is another, and all the rest.
 
     Args:
         errors: for each sample and label, the probability that it is wrongly present or absent.
-        differs: where the guess departs from the given labels.
+        differs: where the prediction departs from the given labels.
     """
     given_right = (1 - errors).prod(1)
-    guess_right = errors.where(differs, 1 - errors).prod(1) * differs.any(1)
-    chances = torch.stack([given_right, guess_right, (1 - given_right - guess_right).clamp_min(0)], 1)
-    return Verdicts(torch.arange(3).expand(len(errors), 3), chances)
+    prediction_right = errors.where(differs, 1 - errors).prod(1) * differs.any(1)
+    chances = torch.stack([given_right, prediction_right, (1 - given_right - prediction_right).clamp_min(0)], 1)
+    return LabelPosterior(torch.arange(3).expand(len(errors), 3), chances)
 
 
 def effect_of(gain: Interval, used: bool) -> Effect:

@@ -1,4 +1,4 @@
-"""All that the features say before any label is read. It is computed once, and serves every round of answers."""
+"""What is computed from the features alone: PCA bases, neighbours, near-duplicates and graph priors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,18 +9,18 @@ from torch import Tensor
 
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.probe.duplicates import SEARCHED, duplicate_radius, find_duplicates
-from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS, Lens
+from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS, GraphPrior
 from ssl_toolbox.probe.neighbors import nearest
-from ssl_toolbox.probe.pca import CHUNK_ROWS, Space, unit_rows
+from ssl_toolbox.probe.pca import CHUNK_ROWS, PCABasis, unit_rows
 
-Mix = tuple[float, ...]
-"""A weight for each depth, shallowest first. They sum to 1."""
+LayerWeights = tuple[float, ...]
+"""A weight for each layer, shallowest first. They sum to 1."""
 
 WIDTH = 256
-_MIXES = ((0, 0, 0, 1), (0, 0, 1, 2), (0, 1, 2, 2), (1, 1, 1, 1), (0, 1, 1, 0), (1, 1, 0, 0))
+_CANDIDATES = ((0, 0, 0, 1), (0, 0, 1, 2), (0, 1, 2, 2), (1, 1, 1, 1), (0, 1, 1, 0), (1, 1, 0, 0))
 _SAMPLE_ROWS_AN_AXIS = 24
 _NEAREST = 8
-_PLACE_WIDTH, _PLACE_DEPTHS = 96, 2
+_PLACE_WIDTH, _PLACE_LAYERS = 96, 2
 
 
 class Places(NamedTuple):
@@ -34,11 +34,11 @@ class Places(NamedTuple):
         return cls(coordinates, coordinates.norm(dim=1) ** 2 + remainders)
 
 
-class Geometry:
+class FeatureIndex:
     """Each tensor has a row per sample.
 
     Args:
-        widths: how many of the features' columns each depth has, shallowest first.
+        widths: how many of the features' columns each layer has, shallowest first.
         width: how many axes the linear models read.
 
     Attributes:
@@ -57,73 +57,77 @@ class Geometry:
         hops: int = HOPS,
         seed: int = 0,
     ) -> None:
-        depths = features.split(list(widths or features.shape[1:]), 1)
+        layers = features.split(list(widths or features.shape[1:]), 1)
         generator, sample_size = generator_for(seed, "geometry"), _SAMPLE_ROWS_AN_AXIS * width
         self.order = torch.randperm(len(features), generator=generator)
-        self.spaces = [Space.of(depth[self.order[:sample_size]], width) for depth in depths]
-        self._coordinates = [space.project(depth) for space, depth in zip(self.spaces, depths, strict=True)]
+        self.bases = [PCABasis.of(layer[self.order[:sample_size]], width) for layer in layers]
+        self._coordinates = [basis.project(layer) for basis, layer in zip(self.bases, layers, strict=True)]
 
         deepest = unit_rows(self._coordinates[-1][:, :WIDTH])
         found = nearest(deepest, deepest, SEARCHED, generator)
-        self.duplicate_of = find_duplicates(deepest, found, duplicate_radius(found, depths[-1].shape[1]))
+        self.duplicate_of = find_duplicates(deepest, found, duplicate_radius(found, layers[-1].shape[1]))
         self.nearest = found.positions[:, :_NEAREST].clone()
         del deepest, found
 
-        deeper = list(zip(self.spaces, depths, strict=True))[-_PLACE_DEPTHS:]
-        coordinates, remainders = zip(*(space.locate(depth, _PLACE_WIDTH) for space, depth in deeper), strict=True)
+        deeper = list(zip(self.bases, layers, strict=True))[-_PLACE_LAYERS:]
+        coordinates, remainders = zip(*(basis.locate(layer, _PLACE_WIDTH) for basis, layer in deeper), strict=True)
         joined, remainder = torch.cat(coordinates, 1), torch.stack(remainders).sum(0)
         self.places = Places.of(joined, remainder)
         averaged_remainder = remainder[self.nearest].mean(1) / _NEAREST
         self.averaged_places = Places.of(F.embedding_bag(self.nearest, joined), averaged_remainder)
 
         originals = self.order[self.duplicate_of[self.order] == self.order]
-        self._sample, self._lens_settings = originals[:sample_size], (width, neighbors, hops)
-        self.lenses = {mix: self._lens(mix) for mix in _mixes(len(depths))}
-        self._latest: tuple[Mix, Tensor] | None = None
+        self._sample, self._graph_settings = originals[:sample_size], (width, neighbors, hops)
+        self.graph_priors = {
+            layer_weights: self._graph_prior(layer_weights) for layer_weights in _candidates(len(layers))
+        }
+        self._latest: tuple[LayerWeights, Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.order)
 
-    def mixes(self, usable: int | None = None) -> list[Mix]:
-        """Those to choose from, the usual one first. None of them uses more than the first `usable` depths."""
-        count = len(self.spaces)
-        if shallow_enough := [mix for mix in _mixes(count) if not any(mix[usable or count :])]:
+    def candidates(self, usable: int | None = None) -> list[LayerWeights]:
+        """Those to choose from, the usual one first. None of them uses more than the first `usable` layers."""
+        count = len(self.bases)
+        if shallow_enough := [
+            layer_weights for layer_weights in _candidates(count) if not any(layer_weights[usable or count :])
+        ]:
             return shallow_enough
         last_usable = tuple(float(number == usable) for number in range(1, count + 1))
-        if last_usable not in self.lenses:
-            self.lenses[last_usable] = self._lens(last_usable)
+        if last_usable not in self.graph_priors:
+            self.graph_priors[last_usable] = self._graph_prior(last_usable)
         return [last_usable]
 
-    def points(self, mix: Mix, rows: Tensor) -> Tensor:
-        """The coordinates of some samples along the axes of a mix's lens."""
-        return self._joined(mix, rows) @ self.lenses[mix].axes
+    def points(self, layer_weights: LayerWeights, rows: Tensor) -> Tensor:
+        """The coordinates of some samples along the axes of the graph prior for these layer weights."""
+        return self._joined(layer_weights, rows) @ self.graph_priors[layer_weights].axes
 
-    def all_points(self, mix: Mix) -> Tensor:
-        """The same for all samples. It is kept, as the next round seldom chooses another mix."""
-        if (latest := self._latest) is None or latest[0] != mix:
-            points = torch.empty(len(self), self.lenses[mix].axes.shape[1])
+    def all_points(self, layer_weights: LayerWeights) -> Tensor:
+        """The same for all samples. It is kept, as the next round seldom chooses other layer weights."""
+        if (latest := self._latest) is None or latest[0] != layer_weights:
+            points = torch.empty(len(self), self.graph_priors[layer_weights].axes.shape[1])
             for rows in torch.arange(len(self)).split(CHUNK_ROWS):
-                points[rows] = self.points(mix, rows)
-            latest = self._latest = mix, points
+                points[rows] = self.points(layer_weights, rows)
+            latest = self._latest = layer_weights, points
         return latest[1]
 
-    def on_directions(self, mix: Mix, coefficients: Tensor) -> tuple[list[Tensor], Tensor]:
-        """A linear map of a mix's points, as one of each depth's directions: a matrix for each, and an offset."""
-        joined, matrices = self.lenses[mix].axes @ coefficients, []
-        for space, weight in zip(self.spaces, mix, strict=True):
-            own = len(space.stretch) if weight else 0
-            matrices.append(space.axes[:, :own] * (weight**0.5 * space.stretch[:own]) @ joined[:own])
+    def on_directions(self, layer_weights: LayerWeights, coefficients: Tensor) -> tuple[list[Tensor], Tensor]:
+        """A linear map of the points, as one of each layer's directions: a matrix for each, and an offset."""
+        joined, matrices = self.graph_priors[layer_weights].axes @ coefficients, []
+        for basis, weight in zip(self.bases, layer_weights, strict=True):
+            own = len(basis.stretch) if weight else 0
+            matrices.append(basis.axes[:, :own] * (weight**0.5 * basis.stretch[:own]) @ joined[:own])
             joined = joined[own:]
-        offsets = [space.mean @ matrix for space, matrix in zip(self.spaces, matrices, strict=True)]
+        offsets = [basis.mean @ matrix for basis, matrix in zip(self.bases, matrices, strict=True)]
         return matrices, -torch.stack(offsets).sum(0)
 
-    def _lens(self, mix: Mix) -> Lens:
-        return Lens.of(self._joined(mix, self._sample), *self._lens_settings)
+    def _graph_prior(self, layer_weights: LayerWeights) -> GraphPrior:
+        return GraphPrior.of(self._joined(layer_weights, self._sample), *self._graph_settings)
 
-    def _joined(self, mix: Mix, rows: Tensor) -> Tensor:
+    def _joined(self, layer_weights: LayerWeights, rows: Tensor) -> Tensor:
         parts = [
-            coordinates.index_select(0, rows) * (weight**0.5 * space.stretch)
-            for space, coordinates, weight in zip(self.spaces, self._coordinates, mix, strict=True)
+            coordinates.index_select(0, rows) * (weight**0.5 * basis.stretch)
+            for basis, coordinates, weight in zip(self.bases, self._coordinates, layer_weights, strict=True)
             if weight
         ]
         return torch.cat(parts, 1)
@@ -136,9 +140,18 @@ def width_for(num_classes: int) -> int:
     return 2 * WIDTH if num_classes <= 256 else 4 * WIDTH
 
 
-def _mixes(depths: int) -> list[Mix]:
-    """The mixes to choose from, the deepest alone first. Each depth takes the weight of the quarter that it ends in."""
-    quarters = [(4 * number - 1) // depths for number in range(1, depths + 1)]
-    deepest_alone = (0,) * (depths - 1) + (1,)
-    mixes = [deepest_alone, *(tuple(mix[quarter] for quarter in quarters) for mix in _MIXES)]
-    return list(dict.fromkeys(tuple(weight / sum(mix) for weight in mix) for mix in mixes if any(mix)))
+def _candidates(layers: int) -> list[LayerWeights]:
+    """The deepest layer alone comes first. Each layer takes the weight of the quarter that it ends in."""
+    quarters = [(4 * number - 1) // layers for number in range(1, layers + 1)]
+    deepest_alone = (0,) * (layers - 1) + (1,)
+    candidates = [
+        deepest_alone,
+        *(tuple(layer_weights[quarter] for quarter in quarters) for layer_weights in _CANDIDATES),
+    ]
+    return list(
+        dict.fromkeys(
+            tuple(weight / sum(layer_weights) for weight in layer_weights)
+            for layer_weights in candidates
+            if any(layer_weights)
+        )
+    )

@@ -1,8 +1,8 @@
-"""What the unlabelled samples teach: along which directions the features fall into clusters.
+"""The graph prior of semi-supervised learning: along which directions the features fall into clusters.
 
 Features are averaged over the neighbour graph instead of labels (as in Wu et al., 2019, arXiv 1902.07153), so this
 reads no label. The averages are then fitted by a linear map, which holds for new samples too. No sample is ever
-trained on a guess of its own label.
+trained on a pseudo-label of its own label.
 """
 
 import warnings
@@ -24,8 +24,8 @@ _PENALTY = 0.3
 
 
 @dataclass(frozen=True)
-class Lens:
-    """Axes for one mix of depths.
+class GraphPrior:
+    """Axes for one set of layer weights.
 
     Attributes:
         axes: a column for each.

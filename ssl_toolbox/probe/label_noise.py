@@ -1,4 +1,4 @@
-"""Which given labels are wrong.
+"""Label noise: which given labels are wrong.
 
 As in confident learning (Northcutt et al., 2021, arXiv 1911.00068), each label is judged by a model that never saw
 it. Instead of counting above thresholds, a model of the noise is fitted to those judgements by EM, which gives
@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.probe.confusions import Confusion, find_confusions
-from ssl_toolbox.probe.cv_groups import copy_weights, units_per_class
+from ssl_toolbox.probe.cv_groups import cluster_weights, groups_per_class
 from ssl_toolbox.probe.noise_model import NoiseModel
 from ssl_toolbox.probe.ridge import Examples, Shortlist
 from ssl_toolbox.probe.votes import Votes
 
-_FEWEST_UNITS = 3
+_FEWEST_GROUPS = 3
 _LOWEST_BAR = 0.15
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class LabelPosterior:
     """What each labelled sample really is.
 
     Attributes:
@@ -38,7 +38,7 @@ class Verdicts:
     informative: bool = True
 
     @classmethod
-    def trusting(cls, labels: Tensor, informative: bool = True) -> "Verdicts":
+    def trusting(cls, labels: Tensor, informative: bool = True) -> "LabelPosterior":
         return cls(labels[:, None], torch.ones(len(labels), 1), informative=informative)
 
     @property
@@ -81,51 +81,53 @@ def worth_a_look(wrong: Tensor) -> Tensor:
     return wrong > max(float(f1.max()) ** 2 / 2, _LOWEST_BAR)
 
 
-def judge_labels(
+def infer_posterior(
     examples: Examples,
-    held_out: Shortlist,
+    cv_scores: Shortlist,
     votes: Votes,
-    copies: Tensor,
+    duplicate_weights: Tensor,
     confirmed: Tensor,
     limit: int,
-) -> Verdicts:
-    """Verdicts on the examples' labels. `confirmed` ones are taken to be right.
+) -> LabelPosterior:
+    """The posterior of the examples' labels. `confirmed` ones are taken to be right.
 
     Args:
         votes: those behind each label.
-        copies: the weight of each example as evidence.
+        duplicate_weights: the weight of each example as evidence.
         limit: the noise model is fitted to the first so many examples.
     """
     labels, count = examples.labels, examples.num_classes
     # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
-    judged = (units_per_class(labels, examples.units, count) >= _FEWEST_UNITS)[labels]
+    judged = (groups_per_class(labels, examples.cv_groups, count) >= _FEWEST_GROUPS)[labels]
     if len(labels[judged].unique()) < 2:
-        return Verdicts.trusting(labels)
-    if not beats_chance(labels[judged], (held_out.predictions == labels)[judged]):
-        return Verdicts.trusting(labels, informative=False)
-    surely_right = torch.eye(held_out.classes.shape[1])[0]
+        return LabelPosterior.trusting(labels)
+    if not beats_chance(labels[judged], (cv_scores.predictions == labels)[judged]):
+        return LabelPosterior.trusting(labels, informative=False)
+    surely_right = torch.eye(cv_scores.classes.shape[1])[0]
     noise, probabilities = None, surely_right.repeat(len(labels), 1)
     if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
         sample = open_to_doubt[:limit]
-        noise = NoiseModel(held_out.at(sample), votes.at(sample), copies[sample], count, votes.matrix_numbers(count))
+        noise = NoiseModel(
+            cv_scores.at(sample), votes.at(sample), duplicate_weights[sample], count, votes.matrix_numbers(count)
+        )
         for part in open_to_doubt.split(limit):
-            probabilities[part] = noise.posterior(held_out.at(part), votes.at(part))
-    # A unit's labels are one piece of evidence, however many they are.
-    evidence = probabilities * copy_weights(examples.units * count + labels)[:, None]
-    confusions = find_confusions(held_out.at(judged), evidence[judged], count)
+            probabilities[part] = noise.posterior(cv_scores.at(part), votes.at(part))
+    # A group's labels are one piece of evidence, however many they are.
+    evidence = probabilities * cluster_weights(examples.cv_groups * count + labels)[:, None]
+    confusions = find_confusions(cv_scores.at(judged), evidence[judged], count)
     if votes.cast.sum(1).max() > 1:  # other votes tell which is right where the features cannot
         confusions = []
     for given, other, _, _, cause in confusions:
         if cause == "alike":  # then looking like the other class is no evidence against a label
-            excused = probabilities * ((labels == given)[:, None] & (held_out.classes == other))
+            excused = probabilities * ((labels == given)[:, None] & (cv_scores.classes == other))
             probabilities -= excused
             probabilities[:, 0] += excused.sum(1)
     probabilities[_best_of_class(labels, probabilities[:, 0], count)] = surely_right
-    return Verdicts(held_out.classes, probabilities, noise, confusions)
+    return LabelPosterior(cv_scores.classes, probabilities, noise, confusions)
 
 
 def beats_chance(labels: Tensor, hits: Tensor) -> bool:
-    """Whether the mean recall is two standard errors above guessing. If not, every rare label would look wrong."""
+    """Whether the mean recall is two standard errors above chance. If not, every rare label would look wrong."""
     sizes = labels.bincount()
     recalls, sizes = (labels.bincount(hits.float()) / sizes)[sizes > 0], sizes[sizes > 0]
     chance = 1 / len(sizes)

@@ -10,7 +10,7 @@ from ssl_toolbox.core.directions import directions
 
 @dataclass(frozen=True)
 class LinearModel:
-    """Logits are linear in the `directions` of each depth's features. Each list has an entry for each depth."""
+    """Logits are linear in the `directions` of each layer's features. Each list has an entry for each layer."""
 
     centers: list[Tensor]
     heights: list[float]
@@ -18,7 +18,7 @@ class LinearModel:
     bias: Tensor
 
     def logits(self, features: Tensor) -> Tensor:
-        logits, depths = self.bias, features.split([len(center) for center in self.centers], 1)
-        for depth, center, height, matrix in zip(depths, self.centers, self.heights, self.matrices, strict=True):
-            logits = torch.addmm(logits, directions(depth, center, height), matrix)
+        logits, layers = self.bias, features.split([len(center) for center in self.centers], 1)
+        for layer, center, height, matrix in zip(layers, self.centers, self.heights, self.matrices, strict=True):
+            logits = torch.addmm(logits, directions(layer, center, height), matrix)
         return logits

@@ -1,4 +1,4 @@
-"""Choosing the mix of depths and the penalties, by the error on held-out labels.
+"""Choosing the layer weights and the penalties, by the error on cross-validated labels.
 
 A few labels prove little, so each departure from the usual choice must win by a margin, which more labels outgrow.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ssl_toolbox.probe.feature_index import Mix
+from ssl_toolbox.probe.feature_index import LayerWeights
 from ssl_toolbox.probe.ridge import Examples, Ridge
 
 
@@ -26,18 +26,20 @@ class Prior(NamedTuple):
 # In each, the usual one stands first.
 SMOOTH_PRIORS = (Prior(5, 0.8), Prior(1, 0.5), Prior(0.3, 0.03), Prior(0.03, 0.03), Prior(5, 5))
 PLAIN_PRIORS = (Prior(0, 1.0), Prior(0, 0.05), Prior(0, 30))
-_MARGIN_A_DEPTH, _MARGIN_OF_A_PRIOR = 2.0, 4.0
+_MARGIN_PER_LAYER, _MARGIN_OF_A_PRIOR = 2.0, 4.0
 
 
-def choose_mix(mixes: Iterable[Mix], fit: Callable[[Mix], Ridge]) -> Mix:
+def choose_layer_weights(candidates: Iterable[LayerWeights], fit: Callable[[LayerWeights], Ridge]) -> LayerWeights:
     """The deepest features are the likeliest to serve, so the margin grows with the distance from them."""
 
-    def cost(mix: Mix) -> float:
-        shallowness = sum(weight * steps for steps, weight in enumerate(reversed(mix))) * 4 / len(mix)
-        return _surprise(fit(mix)) + _MARGIN_A_DEPTH * shallowness
+    def cost(layer_weights: LayerWeights) -> float:
+        shallowness = (
+            sum(weight * steps for steps, weight in enumerate(reversed(layer_weights))) * 4 / len(layer_weights)
+        )
+        return _surprise(fit(layer_weights)) + _MARGIN_PER_LAYER * shallowness
 
-    mixes = list(mixes)
-    return mixes[0] if len(mixes) == 1 else min(mixes, key=cost)
+    candidates = list(candidates)
+    return candidates[0] if len(candidates) == 1 else min(candidates, key=cost)
 
 
 def choose_prior(priors: Iterable[Prior], examples: Examples, variances: Callable[[Prior], Tensor]) -> Prior:

@@ -1,4 +1,4 @@
-"""Several labels a sample: a yes-or-no `Solution` for each label, all on one geometry."""
+"""Multi-label data: a yes-or-no `Solution` for each label, all on one feature index."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.probe.coverage import Coverage, coverage_of
-from ssl_toolbox.probe.cv_groups import copy_weights
-from ssl_toolbox.probe.estimate import Interval, Judge, verdicts_on_sets
-from ssl_toolbox.probe.feature_index import Geometry
-from ssl_toolbox.probe.label_noise import Verdicts
+from ssl_toolbox.probe.cv_groups import cluster_weights
+from ssl_toolbox.probe.estimate import CVScorer, Interval, posterior_of_sets
+from ssl_toolbox.probe.feature_index import FeatureIndex
+from ssl_toolbox.probe.label_noise import LabelPosterior
 from ssl_toolbox.probe.linear_model import LinearModel
 from ssl_toolbox.probe.ood import unknown_scores
 from ssl_toolbox.probe.pca import CHUNK_ROWS
@@ -25,7 +25,7 @@ _NEWTON_STEPS = 12
 
 @dataclass(frozen=True)
 class SetEstimate:
-    """Each sample is scored by the model fitted without it, its copies and its group. Figures are in percent.
+    """Each sample is scored by the model fitted without it, its near-duplicates and its group. Figures are in percent.
 
     Attributes:
         accuracy: the share of samples whose labels are all right, allowing for wrong and for hard labels.
@@ -49,21 +49,23 @@ class SetSolution(Solved):
         errors: for each of `rows` and each label, the probability that it is wrongly present or absent.
     """
 
-    def __init__(self, geometry: Geometry, labels: Tensor, units: Tensor, confirmed: Tensor, options: Options) -> None:
-        super().__init__(geometry, labels[:, 0] != NO_LABEL, units)
+    def __init__(
+        self, feature_index: FeatureIndex, labels: Tensor, cv_groups: Tensor, confirmed: Tensor, options: Options
+    ) -> None:
+        super().__init__(feature_index, labels[:, 0] != NO_LABEL, cv_groups)
         self.labels, self.num_classes, self._cleans = labels, labels.shape[1], options.clean
         self.errors, self.log_odds = torch.empty(len(self.rows), self.num_classes), torch.empty(labels.shape)
-        self.scored, mixes, models = [], [], []
+        self.scored, candidates, models = [], [], []
         for number, column in enumerate(labels.T):
-            part = Solution(geometry, column.contiguous(), 2, units, confirmed, options)
-            self.errors[:, number] = part.verdicts.wrong
+            part = Solution(feature_index, column.contiguous(), 2, cv_groups, confirmed, options)
+            self.errors[:, number] = part.posterior.wrong
             self.log_odds[:, number], model = _calibrated(part)
             self.scored.append(part.can_score)
-            mixes.append(part.mix)
+            candidates.append(part.layer_weights)
             models.append(model)
-        self.mix = max(mixes, key=mixes.count)
-        self.depth_weights = tuple(torch.tensor(mixes).mean(0).tolist())
-        matrices = [torch.cat(depth, 1) for depth in zip(*(model.matrices for model in models), strict=True)]
+        self.layer_weights = max(candidates, key=candidates.count)
+        self.mean_layer_weights = tuple(torch.tensor(candidates).mean(0).tolist())
+        matrices = [torch.cat(layer, 1) for layer in zip(*(model.matrices for model in models), strict=True)]
         self.model = replace(models[0], matrices=matrices, bias=torch.cat([model.bias for model in models]))
 
     @property
@@ -72,8 +74,8 @@ class SetSolution(Solved):
 
     @property
     def label_weights(self) -> Tensor:
-        copies = copy_weights(self.geometry.duplicate_of[self.rows])
-        return copies * (1 - self.wrong) if self._cleans else copies
+        duplicate_weights = cluster_weights(self.feature_index.duplicate_of[self.rows])
+        return duplicate_weights * (1 - self.wrong) if self._cleans else duplicate_weights
 
     @property
     def suggested(self) -> Tensor:
@@ -82,54 +84,56 @@ class SetSolution(Solved):
         return self.labels[self.rows] ^ changed
 
     @cached_property
-    def guesses(self) -> tuple[Tensor, Tensor]:
-        """The likeliest set of each sample, and its probability. A labelled one is held out."""
+    def top_predictions(self) -> tuple[Tensor, Tensor]:
+        """The likeliest set of each sample, and its probability. A labelled one is cross-validated."""
         return (self.log_odds > 0).long(), self.log_odds.abs().sigmoid().prod(1)
 
     @property
     def predictions(self) -> Tensor:
-        return self.guesses[0]
+        return self.top_predictions[0]
 
     @cached_property
     def unknown_scores(self) -> Tensor:
         given = self.labels[self.rows]
         rarest = given.div(given.sum(0).clamp_min(1)).argmax(1)  # a class for each, so that all labels are referred to
         best = torch.zeros(len(self.labels))  # having no label is an answer like any other
-        return unknown_scores(self.geometry, self.rows, rarest, self.units, self.num_classes, best)
+        return unknown_scores(self.feature_index, self.rows, rarest, self.cv_groups, self.num_classes, best)
 
     @cached_property
     def estimate(self) -> SetEstimate | None:
         if not any(self.scored):
             return None
-        given, (judge, guessed) = self.labels[self.rows], self._to_judge()
-        accuracy = judge.accuracies(*guessed)[0]
+        given, (scorer, predicted) = self.labels[self.rows], self._to_score()
+        accuracy = scorer.accuracies(*predicted)[0]
         columns = zip(self.log_odds[self.rows].T, given.T, self.scored, strict=True)
         precisions = [_average_precision(scores, present) if scored else None for scores, present, scored in columns]
         return SetEstimate(len(given), accuracy, precisions)
 
     def coverage(self) -> list[Coverage]:
-        judge, guessed = self._to_judge()
-        return coverage_of(judge, *guessed) if any(self.scored) else []
+        scorer, predicted = self._to_score()
+        return coverage_of(scorer, *predicted) if any(self.scored) else []
 
     def lead_over(self, hits: Tensor, known: Tensor) -> Interval | None:
         """How many more whole sets this model gets right than another, which got `hits` among the `known` samples."""
         if not known[self.rows].any():
             return None
-        judge = self._judge(Verdicts.trusting(torch.zeros_like(self.rows)), known[self.rows])
-        misses = (self.guesses[0] != self.labels).any(1)
-        return judge.gain(misses[self.rows].long(), (~hits)[self.rows].long())
+        scorer = self._scorer(LabelPosterior.trusting(torch.zeros_like(self.rows)), known[self.rows])
+        misses = (self.top_predictions[0] != self.labels).any(1)
+        return scorer.gain(misses[self.rows].long(), (~hits)[self.rows].long())
 
-    def _to_judge(self) -> tuple[Judge, tuple[Tensor, Tensor, Tensor]]:
-        given, (guesses, confidence) = self.labels[self.rows], self.guesses
-        differs = guesses[self.rows] != given
-        judge = self._judge(verdicts_on_sets(self.errors, differs))
-        return judge, (differs.any(1).long(), confidence[self.rows], confidence[self.familiar])
+    def _to_score(self) -> tuple[CVScorer, tuple[Tensor, Tensor, Tensor]]:
+        given, (predictions, confidence) = self.labels[self.rows], self.top_predictions
+        differs = predictions[self.rows] != given
+        scorer = self._scorer(posterior_of_sets(self.errors, differs))
+        return scorer, (differs.any(1).long(), confidence[self.rows], confidence[self.in_distribution])
 
-    def _judge(self, verdicts: Verdicts, scored: Tensor | None = None) -> Judge:
-        return Judge(verdicts, self.units[self.rows], torch.ones_like(self.rows).bool() if scored is None else scored)
+    def _scorer(self, posterior: LabelPosterior, scored: Tensor | None = None) -> CVScorer:
+        return CVScorer(
+            posterior, self.cv_groups[self.rows], torch.ones_like(self.rows).bool() if scored is None else scored
+        )
 
     def _doubt(self) -> Tensor:
-        return (2 * (1 - self.guesses[1])).clamp_max(1)
+        return (2 * (1 - self.top_predictions[1])).clamp_max(1)
 
 
 def _calibrated(part: Solution) -> tuple[Tensor, LinearModel]:
@@ -138,14 +142,14 @@ def _calibrated(part: Solution) -> tuple[Tensor, LinearModel]:
     The solution weighs yes and no alike, so it needs an offset for how rare the label is.
     """
     ridge, towards_yes = part.ridge, torch.tensor([[-1.0], [1.0]])
-    points = part.geometry.all_points(part.mix).split(CHUNK_ROWS)
+    points = part.feature_index.all_points(part.layer_weights).split(CHUNK_ROWS)
     leads = torch.cat([ridge.scores(rows) @ towards_yes for rows in points])[:, 0]
-    given, held_out = ridge.held_out.labels, ridge.held_out.scores
+    given, held_out = ridge.cv_scores.labels, ridge.cv_scores.scores
     if part.can_score:
         leads[part.rows] = (held_out[:, 0] - held_out[:, 1]) * (2 * given - 1)
     inputs, present = (
         F.pad(part.sharpness * leads[part.rows, None], (0, 1), value=1),
-        part.verdicts.chance_of(0 * given + 1),
+        part.posterior.chance_of(0 * given + 1),
     )
     usual = torch.tensor([1.0, float(((present.sum() + 1) / (len(present) + 2)).logit()) / 2])
     precision, fitted = torch.tensor([_SLOPE_PRECISION, _OFFSET_PRECISION]), usual.clone()

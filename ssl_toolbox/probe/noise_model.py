@@ -1,4 +1,4 @@
-"""A model of label noise, fitted by EM (Dawid and Skene, 1979) to a classifier's held-out scores."""
+"""A model of label noise, fitted by EM (Dawid and Skene, 1979) to a classifier's cross-validated scores."""
 
 from typing import NamedTuple
 
@@ -32,20 +32,22 @@ class NoiseModel:
     Each annotator has a matrix of their own, which stays near the common one until they have shown otherwise.
     """
 
-    def __init__(self, held_out: Shortlist, votes: Votes, weights: Tensor, num_classes: int, matrix_of: Tensor) -> None:
+    def __init__(
+        self, cv_scores: Shortlist, votes: Votes, weights: Tensor, num_classes: int, matrix_of: Tensor
+    ) -> None:
         """`matrix_of` is `Votes.matrix_numbers` for all the votes, of which these may be a sample."""
-        self._scale, self._matrix_of = held_out.scores.amax(1).mean().clamp_min(1e-3), matrix_of
+        self._scale, self._matrix_of = cv_scores.scores.amax(1).mean().clamp_min(1e-3), matrix_of
         self.sharpness, self.offsets = torch.full((num_classes,), 3.0), torch.zeros(num_classes)
         self.transitions = self._uniform(0.1).repeat(int(matrix_of.max()) + 1, 1, 1)
-        self._fit(self._columns(held_out), votes, weights)
+        self._fit(self._columns(cv_scores), votes, weights)
 
     def chances(self, classes: Tensor, votes: Votes) -> Tensor:
         """The probability of each sample's votes, were each of a shortlist's classes the true one, up to a factor."""
         return self._log_chances(self._cells(classes.T, votes), votes.independence()).softmax(0).T
 
-    def posterior(self, held_out: Shortlist, votes: Votes) -> Tensor:
+    def posterior(self, cv_scores: Shortlist, votes: Votes) -> Tensor:
         """The probability that each listed class is the true one."""
-        samples = self._columns(held_out)
+        samples = self._columns(cv_scores)
         log_chances = self._log_chances(self._cells(samples.classes, votes), votes.independence())
         return (self._logits(samples)[:-1] + log_chances).softmax(0).T
 
@@ -111,9 +113,9 @@ class NoiseModel:
         expected += predicted[-1].sum() * self.offsets.softmax(0)
         self.offsets += ((sizes + 1) / (expected + 1)).log()
 
-    def _columns(self, held_out: Shortlist) -> _Columns:
-        scores = held_out.scores.T / self._scale
-        return _Columns(held_out.classes.T.contiguous(), scores.contiguous(), held_out.predictions)
+    def _columns(self, cv_scores: Shortlist) -> _Columns:
+        scores = cv_scores.scores.T / self._scale
+        return _Columns(cv_scores.classes.T.contiguous(), scores.contiguous(), cv_scores.predictions)
 
     def _logits(self, samples: _Columns) -> Tensor:
         unlisted = torch.tensor(1 - len(samples.classes) / len(self.offsets)).log() + self.offsets.logsumexp(0)

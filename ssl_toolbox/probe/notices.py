@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ssl_toolbox.probe.label_noise import Verdicts
+from ssl_toolbox.probe.label_noise import LabelPosterior
 
 _NAMED_PAIRS = 5
 _NOTABLE_SHARE = 0.2
@@ -11,25 +11,25 @@ _HEAVY_NOISE, _UNRESOLVED_SHARE = 0.35, 0.05
 _ENOUGH_LABELS = 50
 
 
-def is_unresolved(verdicts: Verdicts) -> bool:
+def is_unresolved(posterior: LabelPosterior) -> bool:
     """Whether so many labels could not be checked that the noise rate says little."""
-    excused = sum(each.confused for each in verdicts.confusions if each.cause == "alike")
-    return not verdicts.informative or excused > _UNRESOLVED_SHARE * len(verdicts.classes)
+    excused = sum(each.confused for each in posterior.confusions if each.cause == "alike")
+    return not posterior.informative or excused > _UNRESOLVED_SHARE * len(posterior.classes)
 
 
-def notices_of(verdicts: Verdicts, classes: Sequence[Any]) -> list[str]:
+def notices_of(posterior: LabelPosterior, classes: Sequence[Any]) -> list[str]:
     notices, named = [], set()
-    if not verdicts.informative and len(verdicts.classes) >= _ENOUGH_LABELS:
+    if not posterior.informative and len(posterior.classes) >= _ENOUGH_LABELS:
         notices.append(
             "The features predict the labels no better than chance, so no label could be checked. "
             "Make sure that each label belongs to its image, or try another backbone or a larger image size."
         )
-    if (rate := float(verdicts.wrong.mean())) > _HEAVY_NOISE:
+    if (rate := float(posterior.wrong.mean())) > _HEAVY_NOISE:
         notices.append(
             f"About {rate:.0%} of the labels look wrong. With so many, the classes may instead differ in something "
             "that the features do not show. Look at some suspect labels before you trust the figures."
         )
-    for given, other, count, total, cause in verdicts.confusions:
+    for given, other, count, total, cause in posterior.confusions:
         if count < _NOTABLE_SHARE * total or (pair := frozenset((given, other))) in named:
             continue
         named.add(pair)

@@ -1,9 +1,9 @@
-"""Which samples are unlike every class."""
+"""Out-of-distribution (OOD) scores within a collection: which samples are unlike every class."""
 
 import torch
 from torch import Tensor
 
-from ssl_toolbox.probe.feature_index import Geometry, Places
+from ssl_toolbox.probe.feature_index import FeatureIndex, Places
 from ssl_toolbox.probe.neighbors import positions_by_value
 
 UNKNOWN = 0.5
@@ -18,7 +18,7 @@ _MARGINS = ((1.0, 0.3, 0.8), (2.5, 0.02, 1.2))
 
 
 def unknown_scores(
-    geometry: Geometry, rows: Tensor, labels: Tensor, units: Tensor, num_classes: int, best_scores: Tensor
+    feature_index: FeatureIndex, rows: Tensor, labels: Tensor, cv_groups: Tensor, num_classes: int, best_scores: Tensor
 ) -> Tensor:
     """From 0 to 1: how far each sample is from the `labels` at `rows`, against how far those are from each other.
 
@@ -31,34 +31,34 @@ def unknown_scores(
     allowance = 1 - (1 - _CLASS_SHARE) * counts / counts.max()
 
     def remoteness(places: Places) -> Tensor:
-        distances, closest = _log_distances(places, rows[chosen], units)
+        distances, closest = _log_distances(places, rows[chosen], cv_groups)
         # A scattered class reaches further than a tight one.
         reach = (labels.bincount(distances[rows], num_classes) / labels.bincount(minlength=num_classes)).float()
         near = labels[chosen][closest]
         return distances - allowance[near] * (reach[near] - distances[rows].median())
 
     def around(values: Tensor) -> Tensor:
-        return values[geometry.nearest].mean(1)[geometry.nearest].mean(1)
+        return values[feature_index.nearest].mean(1)[feature_index.nearest].mean(1)
 
     # An unseen class is far as a whole, where a known one has a few strays.
-    own = remoteness(geometry.places)
-    weakness = -best_scores[geometry.nearest].mean(1)
-    readings = torch.stack([own, around(own), around(remoteness(geometry.averaged_places)), weakness], 1)
-    strangeness = readings @ torch.tensor(_SHARES)
-    usual, high = strangeness[rows].quantile(torch.tensor([0.5, 0.85]))
+    own = remoteness(feature_index.places)
+    weakness = -best_scores[feature_index.nearest].mean(1)
+    readings = torch.stack([own, around(own), around(remoteness(feature_index.averaged_places)), weakness], 1)
+    ood_score = readings @ torch.tensor(_SHARES)
+    usual, high = ood_score[rows].quantile(torch.tensor([0.5, 0.85]))
     margin = min(spreads * float(high - usual) + least + few / len(rows) ** 0.5 for spreads, least, few in _MARGINS)
-    return torch.sigmoid(4 * ((strangeness - usual) / margin - 1))
+    return torch.sigmoid(4 * ((ood_score - usual) / margin - 1))
 
 
-def _log_distances(places: Places, references: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the squared distance to the closest reference outside the sample's own unit, and which that is."""
+def _log_distances(places: Places, references: Tensor, cv_groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the squared distance to the closest reference outside the sample's own group, and which that is."""
     keys, distances, closest = places.coordinates[references], [], []
-    related = torch.isin(units, units[references])
-    for start in range(0, len(units), _CHUNK_ROWS):
+    related = torch.isin(cv_groups, cv_groups[references])
+    for start in range(0, len(cv_groups), _CHUNK_ROWS):
         part = slice(start, start + _CHUNK_ROWS)
         squared = torch.addmm(places.squared_lengths[references], places.coordinates[part], keys.T, alpha=-2)
         barred = related[part].nonzero()[:, 0]
-        squared[barred] = squared[barred].masked_fill(units[part][barred, None] == units[references], 1e6)
+        squared[barred] = squared[barred].masked_fill(cv_groups[part][barred, None] == cv_groups[references], 1e6)
         best = squared.min(1)
         distances.append((best.values + places.squared_lengths[part]).clamp(1e-4, 1e6).log())
         closest.append(best.indices)

@@ -1,4 +1,4 @@
-"""Brings the features of one depth to one scale and to few dimensions, whatever backbone made them."""
+"""Brings the features of one layer to one scale and to few dimensions, whatever backbone made them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +15,7 @@ _OUTLIER = 10  # times the usual distance
 
 
 @dataclass(frozen=True)
-class Space:
+class PCABasis:
     """The principal axes of the features' `directions`, strongest first.
 
     Attributes:

@@ -1,4 +1,4 @@
-"""Least-squares classification, which gives every label's held-out scores without refitting."""
+"""Least-squares classification, which gives every label's cross-validated scores without refitting."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ _LARGEST_SCALE, _MOST_RESTORED = 100.0, 0.5
 
 @dataclass(frozen=True)
 class Examples:
-    """Labelled samples. Those that share a number in `units` are held out together."""
+    """Labelled samples. Those that share a number in `cv_groups` are left out together."""
 
     points: Tensor
     labels: Tensor
     weights: Tensor
-    units: Tensor
+    cv_groups: Tensor
     num_classes: int
 
     @cached_property
@@ -39,9 +39,9 @@ class Examples:
         return gram, class_sums.T
 
     @cached_property
-    def by_unit(self) -> list[Tensor]:
-        """The positions, as matrices with a row for each unit of one size."""
-        numbers, sizes = self.units.unique(return_inverse=True, return_counts=True)[1:]
+    def by_group(self) -> list[Tensor]:
+        """The positions, as matrices with a row for each group of one size."""
+        numbers, sizes = self.cv_groups.unique(return_inverse=True, return_counts=True)[1:]
         order = (sizes[numbers] * len(sizes) + numbers).argsort(stable=True)
         kinds, counts = sizes.unique(return_counts=True)
         parts = zip(order.split((kinds * counts).tolist()), kinds.tolist(), strict=True)
@@ -87,7 +87,7 @@ class Ridge:
     A strong penalty shrinks all scores alike, which changes no answer, so they are scaled back.
 
     Attributes:
-        error: the weighted squared error of the held-out scores.
+        error: the weighted squared error of the cross-validated scores.
     """
 
     def __init__(self, examples: Examples, variances: Tensor) -> None:
@@ -100,7 +100,7 @@ class Ridge:
         self._solution = _centered(self._whitening.T @ class_sums)
 
         self._scores = torch.empty(len(examples.labels), examples.num_classes)
-        for positions, scores in self._held_out_scores():
+        for positions, scores in self._leave_group_out():
             self._scores[positions] = scores
         self._own = self._scores.gather(1, examples.labels[:, None])[:, 0]
         agreement = float(self._own @ examples.weights)
@@ -116,15 +116,15 @@ class Ridge:
         return torch.addmm(self.bias, points, self.weight)
 
     @cached_property
-    def held_out(self) -> Shortlist:
-        """Each example's scores under the fit to all other units.
+    def cv_scores(self) -> Shortlist:
+        """Each example's scores under the fit to all other groups.
 
-        Holding a unit out leaves its class lighter than the others, which with a few labels a class would read as
+        Leaving a group out leaves its class lighter than the others, which with a few labels a class would read as
         many more errors than the model makes. So that class's score gets back what it owes to the missing weight.
         """
         examples, share = self.examples, 1 / self.examples.num_classes
         labels, weights = examples.labels, examples.weights
-        cells = (examples.units * examples.num_classes + labels).unique(return_inverse=True)[1]
+        cells = (examples.cv_groups * examples.num_classes + labels).unique(return_inverse=True)[1]
         missing = cells.bincount(weights)[cells]
         remaining = labels.bincount(weights)[labels] - missing
         own = self._own + share
@@ -134,12 +134,12 @@ class Ridge:
         del self._scores  # a column for every class is too much to keep, or to copy
         return Shortlist.of(scores, labels)
 
-    def _held_out_scores(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _leave_group_out(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Exact, by the Sherman-Morrison-Woodbury identity (as in Pahikkala et al., 2006)."""
-        for units in self.examples.by_unit:
-            points = self.examples.points.index_select(0, units.flatten())
-            inputs = torch.addmm(self._whitening[-1], points, self._whitening[:-1]).unflatten(0, units.shape)
-            targets, weights = self._targets(units), self.examples.weights[units, None]
+        for cv_groups in self.examples.by_group:
+            points = self.examples.points.index_select(0, cv_groups.flatten())
+            inputs = torch.addmm(self._whitening[-1], points, self._whitening[:-1]).unflatten(0, cv_groups.shape)
+            targets, weights = self._targets(cv_groups), self.examples.weights[cv_groups, None]
             residuals, (size, width) = targets - inputs @ self._solution, inputs.shape[1:]
             if size == 1:
                 leverage = inputs.norm(dim=2, keepdim=True) ** 2 * weights
@@ -149,7 +149,7 @@ class Ridge:
             else:
                 weighted = (inputs * weights).mT
                 residuals += inputs @ torch.linalg.solve(torch.eye(width) - weighted @ inputs, weighted @ residuals)
-            yield units.flatten(), (targets - residuals).flatten(0, 1)
+            yield cv_groups.flatten(), (targets - residuals).flatten(0, 1)
 
     def _targets(self, positions: Tensor) -> Tensor:
         count, labels = self.examples.num_classes, self.examples.labels[positions]

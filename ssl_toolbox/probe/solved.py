@@ -5,7 +5,7 @@ from functools import cached_property
 from torch import Tensor
 
 from ssl_toolbox.probe.active_learning import choose_to_label
-from ssl_toolbox.probe.feature_index import Geometry, Mix
+from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
 from ssl_toolbox.probe.label_noise import worth_a_look
 from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
 from ssl_toolbox.probe.ood import UNKNOWN
@@ -18,20 +18,20 @@ class Solved:
 
     Attributes:
         rows: the labelled samples.
-        mix: the depths in which samples are compared.
-        depth_weights: those of the model.
+        layer_weights: the layers in which samples are compared.
+        mean_layer_weights: those of the model.
     """
 
-    mix: Mix
-    depth_weights: Mix
+    layer_weights: LayerWeights
+    mean_layer_weights: LayerWeights
 
-    def __init__(self, geometry: Geometry, is_labeled: Tensor, units: Tensor) -> None:
-        self.geometry, self.is_labeled, self.units = geometry, is_labeled, units
-        self.rows = geometry.order[is_labeled[geometry.order]]
+    def __init__(self, feature_index: FeatureIndex, is_labeled: Tensor, cv_groups: Tensor) -> None:
+        self.feature_index, self.is_labeled, self.cv_groups = feature_index, is_labeled, cv_groups
+        self.rows = feature_index.order[is_labeled[feature_index.order]]
 
     @property
-    def depths_used(self) -> int:
-        return max(number for number, weight in enumerate(self.depth_weights, 1) if weight)
+    def layers_used(self) -> int:
+        return max(number for number, weight in enumerate(self.mean_layer_weights, 1) if weight)
 
     @property
     def wrong(self) -> Tensor:
@@ -47,17 +47,19 @@ class Solved:
         return worth_a_look(self.wrong)
 
     @cached_property
-    def familiar(self) -> Tensor:
+    def in_distribution(self) -> Tensor:
         """Marks the unlabelled samples that resemble a class."""
         return ~self.is_labeled if self.is_labeled.all() else ~self.is_labeled & (self.unknown_scores <= UNKNOWN)
 
     def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
-        doubt = self._doubt().clamp_min(1e-3).where(self.familiar, _DOUBT_OF_UNKNOWN)
+        doubt = self._doubt().clamp_min(1e-3).where(self.in_distribution, _DOUBT_OF_UNKNOWN)
         doubt[self.rows] = 0
         if passed_over is not None:
             doubt[passed_over] = 0
-        scale = SMOOTH_PRIORS[0].variances(self.geometry.lenses[self.mix].smoothness).sqrt()
-        return choose_to_label(self.geometry, self.geometry.all_points(self.mix), scale, self.rows, doubt, count)
+        scale = SMOOTH_PRIORS[0].variances(self.feature_index.graph_priors[self.layer_weights].smoothness).sqrt()
+        return choose_to_label(
+            self.feature_index, self.feature_index.all_points(self.layer_weights), scale, self.rows, doubt, count
+        )
 
     def _doubt(self) -> Tensor:
         """For each sample, from 0 to 1."""

@@ -49,12 +49,12 @@ class Advice:
     """Each tensor has a row per sample. Later advice leaves it as it is.
 
     Attributes:
-        classes: with several labels an image, the texts of their sets: those given, and then those that are guessed.
+        classes: with multi-label data, the texts of their sets: those given, and then those that are predicted.
         names, class_counts: the classes themselves, and how many samples have each.
         solution: None until two classes have a label.
-        guesses, confidence: the likeliest class, or `NO_LABEL`, and its probability. A labelled sample is held out.
+        guesses, confidence: the likeliest class, or `NO_LABEL`, and its probability; cross-validated if labelled.
         runners_up: the next likeliest.
-        by_names: marks the guesses that the class names decided, rather than the labels.
+        by_names: marks the predictions that the class names decided, rather than the labels.
         names_weight: how much the names still count, from 0 to 1.
         wrong: the probability that the given label is wrong.
         flagged, suggested: the labels worth a look, and the likeliest other class of each.
@@ -71,7 +71,7 @@ class Advice:
         self.names_weight = 0.0
         self.solution: Solution | SetSolution | None = None
         if self.class_counts.count_nonzero() < 2:
-            self.geometry = adviser.classifier.geometry_of(found.features, len(self.names))
+            self.feature_index = adviser.classifier.index_of(found.features, len(self.names))
         else:
             known = (found.samples.extras.get("group"), confirmed, range(len(self.names)), *self._votes())
             self._take(adviser.classifier.fit(found.features, targets, *known).solution_)
@@ -92,14 +92,14 @@ class Advice:
         """Unlabelled rows, most useful first, and none of the rows in `skip`."""
         if self.solution:
             return self.solution.to_label(count, skip)
-        return diverse_batch(self.geometry, self.labels, count, skip)
+        return diverse_batch(self.feature_index, self.labels, count, skip)
 
     def issues(self) -> list[LabelIssue]:
         samples = self.found.samples.relabeled(self.labels)
         return label_issues(samples, self.classes, self.flagged, self.suggested, self.wrong)
 
     def predictions(self, rows: Sequence[int]) -> dict[int, Prediction]:
-        """With an empty label where there is no guess, or the sample is unlike any class."""
+        """With an empty label where there is no prediction, or the sample is unlike any class."""
         columns = (self.guesses, self.confidence, self.unknown_scores, self.by_names)
         chosen = zip(rows, *(column[list(rows)].tolist() for column in columns), strict=True)
         return {
@@ -127,7 +127,7 @@ class Advice:
         return rows + [LabelRow(name, "", "dropped", None) for name in (*found.data.dropped, *found.data.unreadable)]
 
     def notices(self) -> list[str]:
-        notices = notices_of(self.solution.verdicts, self.classes) if isinstance(self.solution, Solution) else []
+        notices = notices_of(self.solution.posterior, self.classes) if isinstance(self.solution, Solution) else []
         if self.solution and (empty := [f"'{self.names[n]}'" for n in (self.class_counts == 0).nonzero()[:, 0]]):
             notices.append(f"No image is labelled {first_few(empty)} yet, so the model never gives that answer.")
         if self.by_names.any():
@@ -141,7 +141,7 @@ class Advice:
         """Each sample's label, whether it is in doubt, and the probability that it is right."""
         labels, doubted, chances = self.labels.clone(), self.flagged.clone(), 1 - self.wrong
         if crowd := self.crowd:
-            consensus, right = crowd.verdicts.consensus
+            consensus, right = crowd.posterior.consensus
             voted = (crowd.votes.classes == consensus[:, None]).any(1)
             labels[crowd.rows], doubted[crowd.rows], chances[crowd.rows] = consensus, ~voted | (right < 0.5), right
         return labels, doubted, chances
@@ -160,27 +160,27 @@ class Advice:
         return today[found.samples.extras["votes"]].where(standing[:, None], NO_LABEL), found.samples.extras["voters"]
 
     def _take(self, solution: Solution | SetSolution) -> None:
-        self.solution, self.geometry, rows = solution, solution.geometry, solution.rows
+        self.solution, self.feature_index, rows = solution, solution.feature_index, solution.rows
         self.wrong[rows], self.flagged[rows] = solution.wrong, solution.flagged
         if isinstance(solution, SetSolution):
             self.guesses, self.confidence = (
                 as_texts(solution.predictions, self.names, self.classes),
-                solution.guesses[1],
+                solution.top_predictions[1],
             )
             self.suggested[rows] = as_texts(solution.suggested, self.names, self.classes)
         else:
-            self.guesses, self.confidence = (each[:, 0].clone() for each in solution.guesses)
-            self.runners_up, self.suggested[rows] = solution.guesses[0][:, 1].clone(), solution.suggested
+            self.guesses, self.confidence = (each[:, 0].clone() for each in solution.top_predictions)
+            self.runners_up, self.suggested[rows] = solution.top_predictions[0][:, 1].clone(), solution.suggested
 
     def _hear_names(self, reader: NameReader) -> None:
-        """Mixes the guesses for unlabelled samples with those from the names, as far as the labels bear those out."""
+        """Mixes the predictions for unlabelled samples with zero-shot ones, as far as the labels bear those out."""
         features, solution = self.found.features, self.solution if isinstance(self.solution, Solution) else None
-        output = features[:, -len(self.geometry.spaces[-1].center) :]
+        output = features[:, -len(self.feature_index.bases[-1].center) :]
         self.names_weight = 1.0
         if solution:
             rows = solution.rows[:CHUNK_ROWS]
             by_names = reader.probabilities(output[rows], self.classes).gather(1, self.labels[rows, None])[:, 0]
-            classes, probabilities = (each[rows] for each in solution.guesses)
+            classes, probabilities = (each[rows] for each in solution.top_predictions)
             self.names_weight = weight_of_names(by_names, (probabilities * (classes == self.labels[rows, None])).sum(1))
         for rows in (self.labels == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):
             mixed = self.names_weight * reader.probabilities(output[rows], self.classes)

@@ -97,7 +97,7 @@ def _of_run(
     """By its dynamics, unless the method or anything else given calls for features."""
     on_features = config["data"].get("cache_features") or config["data"]["type"] == "Features"
     if method == "dynamics" and is_multi_label(stored):
-        raise UserError("a run with several labels an image records no dynamics. Use --method features.")
+        raise UserError("a run with multi-label data records no dynamics. Use --method features.")
     needs_features = on_features or backbone or image_size or corrections or is_multi_label(stored)
     if method == "dynamics" and needs_features:
         raise UserError("a backbone, cached features and corrections all need --method features.")

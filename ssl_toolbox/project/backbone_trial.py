@@ -51,7 +51,7 @@ _SAMPLE, _SAMPLE_PER_CLASS, _TIMED_IMAGES = 500, 5, 16
 
 
 class BackboneTrial(NamedTuple):
-    """Accuracies are in percent, on held-out labels, and count every class equally.
+    """Accuracies are in percent, cross-validated, and count every class equally.
 
     Attributes:
         gain: over the backbone that `fit` would use, on the same given labels; None for that one.
@@ -159,10 +159,12 @@ class _Sample:
             self._keep(found.positions)
         classifier = classifier_for(self._draft).set_params(widths=encoder.widths)
         solution = classifier.fit(found.values, self.labels, self._groups, self._confirmed).solution_
-        if 2 * len(solution.geometry.duplicate_of.unique()) < len(self.labels):
-            logger.warning("To %s most of these images are copies of each other, so its intervals are wide.", name)
+        if 2 * len(solution.feature_index.duplicate_of.unique()) < len(self.labels):
+            logger.warning(
+                "To %s most of these images are near-duplicates of each other, so its intervals are wide.", name
+            )
         if solution.estimate is None:
-            raise DataError("there are too few labels to hold any out. Label ten or so images of each class.")
+            raise DataError("there are too few labels to cross-validate. Label ten or so images of each class.")
         gain = _gain(solution, self._first) if self._first else None
         self._first = self._first or solution
         accuracy = getattr(solution.estimate, "balanced_accuracy", solution.estimate.accuracy)
@@ -198,7 +200,7 @@ def _log_table(trials: Sequence[BackboneTrial], labels: int, images: int, out: P
         rows.append((each.backbone, str(each.image_size), accuracy, gain, tqdm.format_interval(each.seconds)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    logger.info("On %s held-out labels, with 95%% intervals, as in %s:\n%s", f"{labels:,}", out / TABLE, table)
+    logger.info("Cross-validated on %s labels, with 95%% intervals, as in %s:\n%s", f"{labels:,}", out / TABLE, table)
     better = [
         (each.gain.value, each) for each in trials if each.gain and effect_of(each.gain, True).verdict == "helped"
     ]

@@ -26,7 +26,7 @@ def open_votes(advice: Advice) -> list[OpenVote]:
     """The images whose consensus is unsure, or is a class that nobody voted for."""
     if (crowd := advice.crowd) is None:
         return []
-    consensus, chances = crowd.verdicts.consensus
+    consensus, chances = crowd.posterior.consensus
     unsettled = (chances < _SETTLED) | (crowd.votes.classes != consensus[:, None]).all(1)
     columns = (each[unsettled].tolist() for each in (chances, crowd.rows, consensus, crowd.votes.classes))
     return [

@@ -96,13 +96,13 @@ class Findings:
         origin: what the user called the data.
         recipe: the choices that `fit` made, as short phrases by name.
         class_counts: the labelled images of each class.
-        estimate: None if there were too few labels to hold any out.
+        estimate: None if there were too few labels to cross-validate.
         issues: worst first.
         predictions: for every unlabelled image.
         to_label: most useful first.
         duplicates: groups of near-identical training images, each with its given label or None. A group with two
             different labels is a conflict.
-        leaks: held-out images, each with a training image that it nearly duplicates.
+        leaks: validation and test images, each with a training image that it nearly duplicates.
         unreadable: the reason for each file that was skipped.
         training_curve: the step and the mean training loss at each log line.
         test: the evaluator's figures on the test set, if there was one.
@@ -117,7 +117,7 @@ class Findings:
         open_votes: the most doubtful first.
         rounds: the earlier ones, oldest first.
         coverage: the accuracy at each least confidence.
-        tuning: None without fine-tuning, or if no label could be held out of it.
+        tuning: None without fine-tuning, or if no label could be kept for validation.
     """
 
     origin: str

@@ -17,9 +17,9 @@ from ssl_toolbox.probe.calibration import temperature_for
 from ssl_toolbox.probe.coverage import Coverage
 from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
 from ssl_toolbox.probe.numerics import plain_torch
-from ssl_toolbox.probe.paired_comparison import Contest, contest
+from ssl_toolbox.probe.paired_comparison import PairedComparison, compare_paired
 from ssl_toolbox.probe.solution import Solution
-from ssl_toolbox.project.abstaining import calibration_sample, independent_units
+from ssl_toolbox.project.abstaining import calibration_sample, independent_groups
 from ssl_toolbox.project.findings import Estimate, Tuning
 from ssl_toolbox.project.survey import Survey
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _ONE_LABEL_IN, _FEWEST_LABELS, _MOST_LABELS = 5, 10, 2000
 _ROWS_AT_ONCE = 1024
 UNSCORED = (
-    "There are too few labels, or groups of them, to hold any out of fine-tuning. Nothing checks the tuned model, "
+    "There are too few labels, or groups of them, to keep any for validation. Nothing checks the tuned model, "
     "and any estimate is of the frozen one, which may be better. Label more images, or leave out --finetune."
 )
 
@@ -42,42 +42,43 @@ class Tuned(NamedTuple):
 
 
 class Finetuning:
-    """The held-out images leave the training data altogether, so its head, label weights and guesses never see them.
+    """The validation images leave the training data altogether, so the head and pseudo-labels never see them.
 
     Attributes:
-        scored: the rows of the held-out labels; none if there are too few.
-        dropped: answers that drop their images, with all their copies and groups.
+        scored: the rows of the validation labels; none if there are too few.
+        dropped: answers that drop their images, with all their near-duplicates and groups.
     """
 
     def __init__(self, found: Survey, solution: Solution | SetSolution, seed: int) -> None:
         self._found, self._solution = found, solution
-        self._contest: Contest | None = None
+        self._comparison: PairedComparison | None = None
         self.scored = held_out_labels(solution, seed)
-        withheld = torch.isin(solution.units, solution.units[self.scored]).nonzero()[:, 0]
+        withheld = torch.isin(solution.cv_groups, solution.cv_groups[self.scored]).nonzero()[:, 0]
         self.dropped = [(found.names[row], DROP) for row in withheld.tolist()]
 
     def announce(self) -> None:
         if len(self.scored):
             logger.info(
-                "%s labels are held out, to score the tuned model against the frozen one.", f"{len(self.scored):,}"
+                "%s labels are kept for validation, to score the tuned model against the frozen one.",
+                f"{len(self.scored):,}",
             )
         else:
             logger.warning("%s", UNSCORED)
         logger.info("Fine-tuning comes next. It takes far longer, and its log gives the time left.")
 
     def compare(self, predictor: Predictor) -> Tuning | None:
-        """None if no label is held out."""
+        """None if no label is kept for validation."""
         if not len(self.scored):
             return None
         logits = _logits(predictor, self._features(predictor, self.scored))
         with plain_torch():
-            self._contest = result = contest(self._solution, self.scored, logits, self._found.confirmed)
+            self._comparison = result = compare_paired(self._solution, self.scored, logits, self._found.confirmed)
             accuracy = result.estimate(logits[:0]).accuracy
         return Tuning(len(self.scored), accuracy, result.gain, kept=result.gain.value > -1e-9)
 
     def keep(self, checkpoint: Path, predictor: Predictor) -> Tuned:
         """Calibrates the tuned model, in `checkpoint` and `predictor`."""
-        solution, result = self._solution, self._contest
+        solution, result = self._solution, self._comparison
         sample, belongs = calibration_sample(solution)
         unlabeled = (~solution.is_labeled).nonzero()[:, 0]
         rows = torch.cat([sample, unlabeled]).unique()
@@ -87,11 +88,15 @@ class Finetuning:
         temperature = result.temperature if result else self._as_sure_as_frozen(logits[sampled], sample)
         batches = features[sampled].split(_ROWS_AT_ONCE)
         predictor.calibration = calibrate(
-            checkpoint, predictor.network, batches, independent_units(solution)[sample], temperature, belongs
+            checkpoint, predictor.network, batches, independent_groups(solution)[sample], temperature, belongs
         )
-        familiar = logits[solution.familiar[rows]]
+        in_distribution = logits[solution.in_distribution[rows]]
         with plain_torch():
-            judged = (result.estimate(familiar), result.coverage(familiar)) if result else (solution.estimate, [])
+            judged = (
+                (result.estimate(in_distribution), result.coverage(in_distribution))
+                if result
+                else (solution.estimate, [])
+            )
         return Tuned(logits[~solution.is_labeled[rows]] / temperature, *judged)
 
     def _as_sure_as_frozen(self, logits: Tensor, rows: Tensor) -> float:
@@ -108,13 +113,13 @@ class Finetuning:
 
 
 def held_out_labels(solution: Solution | SetSolution, seed: int) -> Tensor:
-    """The rows of a fifth of the labels, in the classes' proportions and in whole units. Every class keeps one."""
+    """The rows of a fifth of the labels, in the classes' proportions and in whole groups. Every class keeps one."""
     rows = solution.is_labeled.nonzero()[:, 0]
     count = min(len(rows) // _ONE_LABEL_IN, _MOST_LABELS)
     if count < _FEWEST_LABELS or solution.estimate is None:
         return rows[:0]
     try:
-        held = rows[validation_mask(solution.labels[rows], solution.num_classes, count, seed, solution.units[rows])]
+        held = rows[validation_mask(solution.labels[rows], solution.num_classes, count, seed, solution.cv_groups[rows])]
     except ConfigError:  # too much would have to go for every class to keep a label
         return rows[:0]
     is_enough = len(held) >= _FEWEST_LABELS and len(solution.labels[held].unique(dim=0)) > 1

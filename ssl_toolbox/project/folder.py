@@ -134,7 +134,7 @@ def has_answers(review: Path) -> bool:
 def next_round(out: Path, recipe: str, answers: bytes, held_out: bytes = b"") -> Iterator[Path]:
     """Yields a folder for a round's results. They replace those in `out` only once they are whole.
 
-    A fine-tuning that was stopped is still in that folder, if it had the same recipe, answers and held-out images.
+    A fine-tuning that was stopped is still in that folder, if it had the same recipe, answers and validation images.
     """
     stage = out / _UNFINISHED
     content = {RECIPE: (RECIPE_HEADER + recipe).encode(), CORRECTIONS: answers, HELD_OUT: held_out}

@@ -1,4 +1,4 @@
-"""Comparing rounds on equal terms: each keeps its guess for every image, to be scored on the labels of later ones."""
+"""Comparing rounds on equal terms: each keeps its predictions, to be scored on the labels of later ones."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ class History:
         self.advice, self.classes, self.solution, self.keys = advice, advice.classes, solution, _keys(advice.found)
 
     def write(self, folder: Path, estimate: Estimate | SetEstimate | None) -> None:
-        """`estimate` is the saved model's. The guesses are the solution's, as only it can hold out every label."""
+        """`estimate` is the saved model's. The predictions are the solution's, which are cross-validated."""
         solution, accuracy = self.solution, estimate.accuracy.value if estimate else np.nan
         guesses = self.advice.guesses.where(~self.advice.by_names, self.advice.runners_up).int().numpy()
         with atomic_write(folder / GUESSES) as file:
@@ -39,7 +39,7 @@ class History:
             )
 
     def rounds(self, out: Path) -> list[Round]:
-        """Those in `out` that kept their guesses, for some of the same images."""
+        """Those in `out` that kept their predictions, for some of the same images."""
         found = (self._round(number, folder) for number, folder in list(enumerate(earlier_rounds(out), 1))[-_SHOWN:])
         return [each for each in found if each]
 

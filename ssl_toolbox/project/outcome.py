@@ -49,7 +49,7 @@ def gather_findings(
         issues=advice.issues(),
         predictions=list(predictions.values()),
         to_label=[suggested[row] for row in to_label],
-        duplicates=_duplicates(found, advice.geometry.duplicate_of),
+        duplicates=_duplicates(found, advice.feature_index.duplicate_of),
         leaks=[leak for split in ("val", "test") if split in held_out for leak in leaks_in(advice, split)],
         unreadable=found.data.unreadable,
         training_curve=[(int(step), loss) for step, loss in metrics.get("losses", ())],
@@ -59,7 +59,7 @@ def gather_findings(
         annotators=annotator_rows(advice),
         open_votes=open_votes(advice),
         notices=advice.notices(),
-        unresolved=isinstance(solution, Solution) and is_unresolved(solution.verdicts),
+        unresolved=isinstance(solution, Solution) and is_unresolved(solution.posterior),
         has_model=solution is not None,
         coverage=solution.coverage() if solution else [],
         suggested_by_names={found.names[row] for row in by_names},
@@ -67,8 +67,8 @@ def gather_findings(
 
 
 def leaks_in(advice: Advice, split: str) -> list[tuple[str, str]]:
-    """The held-out samples that nearly duplicate a training sample, each with that one, by name."""
-    found, deepest = advice.found, slice(-len(advice.geometry.spaces[-1].center), None)
+    """The validation or test samples that nearly duplicate a training sample, each with that one, by name."""
+    found, deepest = advice.found, slice(-len(advice.feature_index.bases[-1].center), None)
     samples = found.data.splits[split]
     pairs = find_leaks(found.features[:, deepest], features_of(samples)[:, deepest])
     return [(samples.name(copy), found.names[original]) for copy, original in pairs]
@@ -88,7 +88,7 @@ def predictions_of(
 ) -> dict[int, Prediction]:
     """The saved model's answer for each unlabelled sample, by position.
 
-    The confidence is the solution's, since a model that went on to train on its own guesses is sure of them all.
+    The confidence is the solution's, since a model that went on to train on its own pseudo-labels is sure of them all.
     A fine-tuned one is calibrated, and its `tuned_logits` for those samples give both.
     """
     samples, predictions = found.samples, {}
@@ -124,10 +124,10 @@ def _in_words(recipe: dict[str, Any], solution: Solution | SetSolution | None) -
     if solution is None:
         return words
     if "backbone" in model:
-        shares = zip(model["depths"], solution.depth_weights, strict=True)
-        words["Depths"] = ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share)
+        shares = zip(model["depths"], solution.mean_layer_weights, strict=True)
+        words["Layers"] = ", ".join(f"block {depth}: {share:.0%}" for depth, share in shares if share)
         if "blocks" in model:
-            words["Depths"] += ". The later blocks are left out of the saved model."
+            words["Layers"] += ". The later blocks are left out of the saved model."
     words["Trainer"] = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
     return words | ({"Steps": f"{steps:,}"} if steps > 1 else {}) | {"Seed": str(recipe["seed"])}
 
@@ -158,12 +158,12 @@ def log_summary(findings: Findings, out: Path) -> None:
         logger.info("There are too few labels to estimate the accuracy.")
     elif isinstance(estimate, SetEstimate):
         logger.info("Estimated share of images with every label right: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
-        logger.info("Held-out mAP, against the given labels: %.1f.", estimate.mean_average_precision)
+        logger.info("Cross-validated mAP, against the given labels: %.1f.", estimate.mean_average_precision)
     else:
         logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
     if tuning := findings.tuning:
         logger.info(
-            "Fine-tuning against the frozen model, on %s held-out labels: %+.1f points (%+.1f to %+.1f). %s",
+            "Fine-tuning against the frozen model, on %s validation labels: %+.1f points (%+.1f to %+.1f). %s",
             *(f"{tuning.held_out:,}", *tuning.gain),
             f"The {'tuned' if tuning.kept else 'frozen'} model is saved, and the estimate is of that one.",
         )
@@ -186,8 +186,8 @@ def log_summary(findings: Findings, out: Path) -> None:
     for notice in findings.notices:
         logger.warning("%s", notice)
     if findings.leaks:
-        leaks = counted(len(findings.leaks), "held-out image nearly duplicates", "held-out images nearly duplicate")
-        logger.warning("%s training images, which flatters the score.", leaks)
+        leaks = counted(len(findings.leaks), "test image nearly duplicates", "test images nearly duplicate")
+        logger.warning("Data leakage: %s training images, so the test accuracy is too high.", leaks)
     if findings.has_model:
         suspects = counted(len(findings.issues), "label looks", "labels look")
         logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)

@@ -52,9 +52,9 @@ def draft_recipe(section: dict[str, Any], seed: int, finetuning: bool, overrides
 
 
 def encoder_for(backbone: str, image_size: int | None, count: int, device: torch.device) -> Encoder:
-    """The backbone, read at four depths."""
+    """The backbone, read at four layers."""
     encoder = _at_affordable_size(backbone, image_size, count, device)
-    encoder.read_depths(encoder.usual_depths())
+    encoder.read_layers(encoder.usual_layers())
     return encoder
 
 
@@ -116,8 +116,8 @@ def tuned_and_frozen_recipes(
 
 def _without_idle_blocks(solved: Mapping[str, Any], solution: Solution | SetSolution) -> dict[str, Any]:
     model = solved["model"]
-    if solution.depths_used < len(model.get("depths", ())):
-        model = {**model, "blocks": model["depths"][solution.depths_used - 1]}
+    if solution.layers_used < len(model.get("depths", ())):
+        model = {**model, "blocks": model["depths"][solution.layers_used - 1]}
     return {**solved, "model": model}
 
 

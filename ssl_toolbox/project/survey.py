@@ -46,7 +46,7 @@ class Survey:
 
     @cached_property
     def answers(self) -> tuple[Tensor, list[str]]:
-        """Each sample's label, as a position among texts: the classes, and with several labels an image, their sets."""
+        """Each sample's label, as a position among texts: the classes, and with multi-label data, their sets."""
         labels, texts = self.samples.labels, list(self.data.classes)
         return as_texts(labels, self.data.classes, texts) if self.data.multi_label else labels, texts
 
@@ -108,7 +108,7 @@ def survey(
     name = name or DEFAULT_BACKBONE
     encoder = encoder_for(name, image_size, count, device).to(device)
     model = {"type": "pretrained", "backbone": name, "image_size": encoder.image_size}
-    model["depths"] = encoder.depths
+    model["depths"] = encoder.layers
     logger.info("Backbone: %s, pretrained, at %d px on %s.", model["backbone"], encoder.image_size, device.type.upper())
     section = {"feature_precision": "auto", **section, "cache_features": True}
     if finetune == "lora":
@@ -174,7 +174,7 @@ def _announce(data: Data, samples: Samples) -> None:
     sizes = zip(classes, class_sizes(labels, len(classes)).tolist(), strict=True)
     listed = f" ({first_few(f'{name} {size:,}' for name, size in sizes)})" if classes else ""
     test = "".join(
-        f"; {len(data.splits[name]):,} held out as '{name}'" for name in ("val", "test") if name in data.splits
+        f"; {len(data.splits[name]):,} set aside as '{name}'" for name in ("val", "test") if name in data.splits
     )
     logger.info(
         "Found %s in %s%s, and %s unlabelled%s.",

@@ -89,7 +89,7 @@ class Trainee:
         self._frozen_recipe = _kept_in(out, frozen, gathered)
 
     def held_out_table(self) -> bytes:
-        """The answers with which the recipe drops the held-out images; empty if there are none."""
+        """The answers with which the recipe drops the validation images; empty if there are none."""
         dropped = self._finetuning.dropped if self._finetuning else []
         return csv_bytes(["path", "label"], seen_from(self._out, dropped)) if dropped else b""
 
@@ -105,7 +105,7 @@ class Trainee:
             return replace(frozen, notices=[notice, *frozen.notices])
         tuning = finetuning.compare(predictor)
         if tuning and not tuning.kept:
-            logger.info("The tuned model is worse on the held-out labels, so the frozen one is saved instead.")
+            logger.info("The tuned model is worse on the validation labels, so the frozen one is saved instead.")
             return replace(self._frozen_instead(stage), tuning=tuning)
         logits, estimate, coverage = finetuning.keep(result.checkpoint, predictor)
         _link_best(result)

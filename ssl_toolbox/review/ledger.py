@@ -22,7 +22,7 @@ _LONGEST_NAME = 200
 class Ledger:
     """An image's id is its position in `paths`. It keeps it when a save renumbers the survey's rows.
 
-    With several labels an image, each of `classes` is a set of them, as text. A new set needs no creating.
+    With multi-label data, each of `classes` is a set of them, as text. A new set needs no creating.
 
     Args:
         found: the data without the page's answers, so that each can be taken back.

@@ -41,7 +41,7 @@ class Outlook:
     """The arrays are those of `Advice`. Their classes are positions in `classes`, which may since have been renamed.
 
     Attributes:
-        runners_up: the likeliest class other than the guess.
+        runners_up: the likeliest class other than the prediction.
         cluster: equal for near-duplicates.
         copies: the images that have one.
     """
@@ -62,7 +62,7 @@ class Outlook:
         self.unknown = (self.unknown_scores > UNKNOWN) & ~self.by_names
         self.rows = by_id(torch.arange(len(asked.ids)), -1)
         self.cluster = np.arange(asked.size)
-        self.cluster[asked.ids] = asked.ids[advice.geometry.duplicate_of.numpy()]
+        self.cluster[asked.ids] = asked.ids[advice.feature_index.duplicate_of.numpy()]
         self.copies = np.flatnonzero(np.bincount(self.cluster)[self.cluster] > 1)
         self.to_label = asked.ids[_to_label(advice, asked.passed_over).numpy()]
         self.has_model, self.notices = solution is not None, advice.notices()
@@ -72,7 +72,7 @@ class Outlook:
         """The images most like this one, of those that `among` marks."""
         if (row := self.rows[image]) < 0:
             return []
-        places = self.advice.geometry.places
+        places = self.advice.feature_index.places
         distances = (places.squared_lengths - 2 * (places.coordinates @ places.coordinates[row])).numpy()
         rows = np.flatnonzero(among[self._ids] & (self._ids != image))
         return self._ids[rows[distances[rows].argsort()[:count]]].tolist()
@@ -81,10 +81,10 @@ class Outlook:
 def _to_label(advice: Advice, skip: Tensor) -> Tensor:
     """Typical images that no label covers, while the model expects to err on some. After that, the most doubtful.
 
-    Those teach more each, but nearly half of their guesses are wrong, which is a lot to put right in a grid.
+    Those teach more each, but nearly half of their predictions are wrong, which is a lot to put right in a grid.
     """
     if advice.solution:
-        typical = diverse_batch(advice.geometry, advice.labels, _RESERVE, skip, advice.solution.mix)
+        typical = diverse_batch(advice.feature_index, advice.labels, _RESERVE, skip, advice.solution.layer_weights)
         if 1 - advice.confidence[typical[:PAGE]].mean() > TYPICAL_WHILE_WRONG:
             return typical
     return advice.to_label(_RESERVE, skip)

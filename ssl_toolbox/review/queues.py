@@ -93,7 +93,7 @@ class Queues:
         }
 
     def details(self, image: int) -> Json:
-        """What the large view adds: the grounds for a flag or a guess, and the nearest labelled images."""
+        """What the large view adds: the grounds for a flag or a prediction, and the nearest labelled images."""
         ledger, outlook = self.ledger, self.outlook
         nearest = outlook.nearest(image, ledger.labels >= 0, _NEIGHBORS)
         copies = outlook.copies[(outlook.cluster[outlook.copies] == outlook.cluster[image]) & (outlook.copies != image)]
@@ -135,7 +135,7 @@ class Queues:
         return np.flatnonzero(self.outlook.unknown & self._waiting())
 
     def _count_to_label(self) -> int:
-        """One label serves a whole cluster of copies."""
+        """One label serves a whole cluster of near-duplicates."""
         cluster, wanted = self.outlook.cluster, np.zeros(len(self.ledger.labels), bool)
         wanted[cluster[self._waiting()]] = True
         wanted[cluster[self.ledger.labels >= 0]] = False
@@ -148,7 +148,7 @@ class Queues:
             members, belief = guessed & (ledger.labels == NO_LABEL) & ~outlook.unknown, outlook.confidence
         else:
             members = (ledger.labels == number) & (ledger.confirmed == (view.part == "answered"))
-            # Where no label is in doubt, the held-out guess still tells the typical from the odd.
+            # Where no label is in doubt, the cross-validated prediction still tells the typical from the odd.
             belief = 1e-3 * np.where(guessed, outlook.confidence, -outlook.confidence) - outlook.wrong
         return _largest_first(np.flatnonzero(members), belief if view.order == "sure" else -belief)
 
@@ -182,7 +182,7 @@ class Queues:
         return groups
 
     def _cluster_group(self, members: list[int]) -> Json:
-        """A conflict is settled on its most credible label. Of plain copies, the one that says most is kept."""
+        """A conflict is settled on its most credible label. Of other duplicates, the one that says most is kept."""
         ledger, outlook = self.ledger, self.outlook
 
         def credit(image: int) -> tuple[bool, bool, bool, float]:
@@ -219,7 +219,9 @@ class Queues:
 
     def _alike_together(self, tiles: Sequence[Json]) -> list[Json]:
         """Each is followed by the nearest of the rest, so that a run of them can be selected at once."""
-        points = self.outlook.advice.geometry.places.coordinates.numpy()[self.outlook.rows[[t["id"] for t in tiles]]]
+        points = self.outlook.advice.feature_index.places.coordinates.numpy()[
+            self.outlook.rows[[t["id"] for t in tiles]]
+        ]
         distances, order = np.linalg.norm(points[:, None] - points, axis=2), [0]
         while len(order) < len(tiles):
             distances[:, order[-1]] = np.inf
@@ -227,7 +229,7 @@ class Queues:
         return [tiles[position] for position in order]
 
     def _confidence(self, image: int, proposal: str | None, label: str | None) -> float | None:
-        """In the model's guess, in the given label, or in that label's being wrong."""
+        """In the model's prediction, in the given label, or in that label's being wrong."""
         if proposal is None:
             return None
         wrong = float(self.outlook.wrong[image])

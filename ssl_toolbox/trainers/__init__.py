@@ -39,10 +39,3 @@ def set_up(trainer: Trainer, model: Network, run: RunInfo) -> None:
 for _package in (parts.__name__, __name__):  # importing a file registers what it holds
     for _module in pkgutil.iter_modules(sys.modules[_package].__path__):
         importlib.import_module(f"{_package}.{_module.name}")
-
-# Released programs import these parts as `ssl_toolbox.trainers.NAME`.
-for _name in (
-    *("alignment", "batch_statistics", "contract", "deep_supervision", "margin_reward", "orthogonal"),
-    *("peers", "small_loss", "thresholds", "triplet", "weight_table"),
-):
-    globals()[_name] = sys.modules[f"{__name__}.{_name}"] = getattr(parts, _name)

@@ -17,11 +17,11 @@ from ssl_toolbox.trainers.parts.contract import Step
 class AdaMatch(WeakToStrong):
     """FixMatch with a threshold relative to the labelled batch's confidence (Berthelot et al., 2022, arXiv 2106.04732).
 
-    Guesses are first aligned to the running mean of the labelled predictions. As in USB, the paper's ramp, its strong
-    labelled view and its blend of two passes' logits are left out.
+    Pseudo-labels are first aligned to the running mean of the labelled predictions. As in USB, the paper's ramp, its
+    strong labelled view and its blend of two passes' logits are left out.
 
     Args:
-        threshold: the share of the labelled batch's mean confidence that a guess needs.
+        threshold: the share of the labelled batch's mean confidence that a pseudo-label needs.
         momentum: of the running means. By default 0.999, or less in a run of under 20,000 steps.
     """
 
@@ -33,7 +33,9 @@ class AdaMatch(WeakToStrong):
             )
         self.threshold, self.align = threshold, AverageAlignment(momentum, "labeled")
 
-    def guess(self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step) -> tuple[Tensor, Tensor]:
+    def pseudo_label(
+        self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step
+    ) -> tuple[Tensor, Tensor]:
         assert labeled_logits is not None
         probabilities = self.align(self.weak_probabilities(weak, step), labeled_logits, step)
         threshold = self.threshold * step.gather(labeled_logits.softmax(1).amax(1)).mean()

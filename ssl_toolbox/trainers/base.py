@@ -52,7 +52,7 @@ class Trainer(nn.Module):
     Buffers and submodules are moved, optimised where trainable, and checkpointed.
 
     Args:
-        loss_x: the criterion on labelled samples; by default the cross-entropy, binary for several labels an image.
+        loss_x: the criterion on labelled samples; by default the cross-entropy, binary for multi-label data.
         reweight: weighs the samples of a labelled batch.
         terms: extra losses.
         perturb: `dict(mode="g", weight=1.0)` trains on features moved along the gradient of their loss.
@@ -90,7 +90,7 @@ class Trainer(nn.Module):
             cls.needs = replace(cls.needs, multi_label=False, all_logits=True)
 
     def build_criterion(self, spec: Spec, key: str) -> Any:
-        """The criterion that `key` configures. With several labels an image, plain cross-entropy is the binary one."""
+        """The criterion that `key` configures. With multi-label data, plain cross-entropy is the binary one."""
         spec = "binary_cross_entropy" if self.multi_label and spec == "cross_entropy" else spec
         return LOSSES.build(spec, key, num_classes=self.num_classes)
 

@@ -22,7 +22,7 @@ def projections(*outputs: Output) -> list[Tensor]:
 
 
 class ClassAwareContrast(nn.Module):
-    """Draws together the strong views of one image, and those of images with the same guess."""
+    """Draws together the strong views of one image, and those of images with the same pseudo-label."""
 
     def __init__(self, temperature: float, soft: bool, threshold: float | None, left_out: bool) -> None:
         super().__init__()
@@ -30,13 +30,13 @@ class ClassAwareContrast(nn.Module):
             raise ConfigError("needs a confidence to leave out below. Set 'contrast_with_thresh'.", "contrast_left_out")
         self.loss, self.soft, self.threshold, self.left_out = SoftSupConLoss(temperature), soft, threshold, left_out
 
-    def forward(self, strong: Sequence[Output], confidence: Tensor, guess: Tensor) -> Tensor:
+    def forward(self, strong: Sequence[Output], confidence: Tensor, pseudo_label: Tensor) -> Tensor:
         embeddings = torch.stack(projections(*strong), 1)
         weights = confidence if self.soft else torch.ones_like(confidence)
         sure = confidence >= (self.threshold or 0)
         if self.left_out:
-            return self.loss(embeddings, weights, guess, select_matrix=sure[:, None] & sure)
-        return (self.loss(embeddings, weights, guess, reduction="none") * sure).mean()
+            return self.loss(embeddings, weights, pseudo_label, select_matrix=sure[:, None] & sure)
+        return (self.loss(embeddings, weights, pseudo_label, reduction="none") * sure).mean()
 
 
 @TRAINERS.register_module()
@@ -46,7 +46,7 @@ class FixMatchCCSSL(FixMatch):
     Args:
         temperature: of the contrastive loss.
         lambda_contrast: its weight.
-        contrast_with_softlabel: two images with the same guess weigh the product of their confidences, not 1.
+        contrast_with_softlabel: two images with the same pseudo-label weigh the product of their confidences, not 1.
         contrast_with_thresh: images below this confidence are no anchors.
         contrast_left_out: they stay anchors instead, but are paired only with their own other view.
     """
@@ -72,11 +72,11 @@ class FixMatchCCSSL(FixMatch):
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, weak, *strong = self.forward_views(data_x, data_u, model, step)
-        confidence, guess = self.weak_probabilities(weak, step).max(1)
+        confidence, pseudo_label = self.weak_probabilities(weak, step).max(1)
         mask = (confidence >= self.threshold).float()
-        step.observe(data_u, guess, mask)
+        step.observe(data_u, pseudo_label, mask)
         loss_x = self.supervised_loss(labeled, data_x, step)
-        loss_u = (self.criterion_u(strong[0].logits, guess) * mask).mean()
-        contrast = self.contrast(strong, confidence, guess)
+        loss_u = (self.criterion_u(strong[0].logits, pseudo_label) * mask).mean()
+        contrast = self.contrast(strong, confidence, pseudo_label)
         loss = loss_x + self.unlabeled_share(step.progress) * (self.lambda_u * loss_u + self.lambda_contrast * contrast)
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "loss_contrast": contrast, "mask_prob": mask.mean()}

@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 
 @TRAINERS.register_module()
 class CoMatch(Trainer):
-    """Guesses and embeddings teach each other through a memory and a graph (Li et al., 2021, arXiv 2011.11183).
+    """Pseudo-labels and embeddings teach each other through a memory and a graph (Li et al., 2021, arXiv 2011.11183).
 
     Args:
-        threshold: the confidence that a smoothed guess needs.
+        threshold: the confidence that a smoothed pseudo-label needs.
         T: the temperature of similarities between embeddings.
-        alpha: a guess's own share; the rest comes from its neighbours in the memory.
-        contrast_threshold: how far two guesses must agree to be joined in the graph.
+        alpha: a pseudo-label's own share; the rest comes from its neighbours in the memory.
+        contrast_threshold: how far two pseudo-labels must agree to be joined in the graph.
         lambda_u, lambda_c: the weights of the unlabelled and the graph loss.
         queue_batch: how many batches the memory holds.
         da_len: how many batches distribution alignment averages over.
@@ -76,33 +76,33 @@ class CoMatch(Trainer):
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, weak, *strong = model.joint([data_x.views[0], *data_u.views], data_x.labels)
-        guesses = self.smoothed_guesses(labeled, weak, data_x.labels, step)
-        confidence, guess = guesses.max(1)
+        probabilities = self.smoothed_probabilities(labeled, weak, data_x.labels, step)
+        confidence, pseudo_label = probabilities.max(1)
         mask = (confidence >= self.threshold).float()
-        step.observe(data_u, guess, mask)
+        step.observe(data_u, pseudo_label, mask)
         loss_x = self.supervised_loss(labeled, data_x, step)
-        loss_u = (F.cross_entropy(strong[0].logits, guesses, reduction="none") * mask).mean()
-        contrast, logged = self.contrastive_losses(strong, guesses)
+        loss_u = (F.cross_entropy(strong[0].logits, probabilities, reduction="none") * mask).mean()
+        contrast, logged = self.contrastive_losses(strong, probabilities)
         loss = loss_x + self.lambda_u * loss_u + contrast
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, **logged, "mask_prob": mask.mean()}
 
-    def contrastive_losses(self, strong: Sequence[Output], guesses: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def contrastive_losses(self, strong: Sequence[Output], probabilities: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Their weighted sum, and each by name."""
         first, second = projections(*strong)
-        loss_c = graph_contrast(first, second, guesses, self.T, self.contrast_threshold).mean()
+        loss_c = graph_contrast(first, second, probabilities, self.T, self.contrast_threshold).mean()
         return self.lambda_c * loss_c, {"loss_c": loss_c}
 
     @torch.no_grad()
-    def smoothed_guesses(self, labeled: Output, weak: Output, labels: Tensor, step: Step) -> Tensor:
-        """Aligns the guesses and blends them with their neighbours'. The memory takes them as they were aligned."""
+    def smoothed_probabilities(self, labeled: Output, weak: Output, labels: Tensor, step: Step) -> Tensor:
+        """Aligns the predictions and blends them with their neighbours'. The memory takes them as aligned."""
         embeddings = projections(weak, labeled)
-        guesses = aligned = self.align(weak.logits.softmax(1), step)
+        probabilities = aligned = self.align(weak.logits.softmax(1), step)
         if step.index >= self.smooth_from:
             with full_precision(aligned):
                 neighbours = (embeddings[0] @ self.queue_feats.T / self.T).softmax(1) @ self.queue_probs
-            guesses = self.alpha * aligned + (1 - self.alpha) * neighbours
+            probabilities = self.alpha * aligned + (1 - self.alpha) * neighbours
         self.remember(torch.cat(embeddings), torch.cat([aligned, F.one_hot(labels, aligned.shape[1])]), step)
-        return guesses
+        return probabilities
 
     def remember(self, embeddings: Tensor, probabilities: Tensor, step: Step) -> None:
         embeddings, probabilities, size = step.gather(embeddings), step.gather(probabilities), len(self.queue_feats)
@@ -113,7 +113,7 @@ class CoMatch(Trainer):
 
 @TRAINERS.register_module()
 class CoMatchCCSSL(CoMatch):
-    """CoMatch with a class-aware contrast on its smoothed guesses (Yang et al., 2022, arXiv 2203.02261).
+    """CoMatch with a class-aware contrast on its smoothed pseudo-labels (Yang et al., 2022, arXiv 2203.02261).
 
     Args:
         lambda_supcon: the weight of that contrast. Its other keys are those of `FixMatchCCSSL`.
@@ -136,7 +136,7 @@ class CoMatchCCSSL(CoMatch):
             temperature, contrast_with_softlabel, contrast_with_thresh, contrast_left_out
         )
 
-    def contrastive_losses(self, strong: Sequence[Output], guesses: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        graph, logged = super().contrastive_losses(strong, guesses)
-        contrast = self.contrast(strong, *guesses.max(1))
+    def contrastive_losses(self, strong: Sequence[Output], probabilities: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        graph, logged = super().contrastive_losses(strong, probabilities)
+        contrast = self.contrast(strong, *probabilities.max(1))
         return graph + self.lambda_supcon * contrast, logged | {"Lcontrast": contrast}

@@ -28,7 +28,7 @@ class DivideMix(TwoNetworks):
         confidence_penalty: subtract the predictions' entropy during the warm-up, which asymmetric noise needs.
         interval: steps between divisions; by default an epoch, but at most a quarter of the run.
         threshold: a label is kept if its probability of being clean is above this.
-        views: how many times each image is augmented. Without augmentation, 1 gives the same guesses in half the time.
+        views: how many times each image is augmented. Without augmentation, 1 gives the same result in half the time.
         T, alpha, lambda_u: as in `MixMatch`.
         ramp_steps: how long `lambda_u` rises after the warm-up; by default 16 epochs, but at most a quarter of the run.
         lambda_prior: the weight of KL(uniform ‖ the batch's mean prediction).
@@ -129,20 +129,20 @@ class DivideMix(TwoNetworks):
 
     @torch.no_grad()
     def targets(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> Tensor:
-        """(rows, networks, classes): a kept label refined by the network's own guess, or else both networks' guess."""
+        """(rows, networks, classes): a kept label refined by the network's own prediction, or else a pseudo-label."""
         views = len(data_x.views)
         outputs = self.forward_without_margin(model, torch.cat([*data_x.views, *data_u.views]))
         of_x, of_u = torch.stack([one.logits for one in outputs], 1).softmax(2).tensor_split([views * len(data_x)])
         own = of_x.unflatten(0, (views, len(data_x))).mean(0)
-        guess_u = of_u.unflatten(0, (views, len(data_u))).mean((0, 2))[:, None].expand(-1, 2, -1)
+        pseudo_labels_u = of_u.unflatten(0, (views, len(data_u))).mean((0, 2))[:, None].expand(-1, 2, -1)
         clean = self.clean[data_x.indices, :, None]
         refined = clean * F.one_hot(data_x.labels, own.shape[2])[:, None] + (1 - clean) * own
         targets_x = refined.where(clean > self.threshold, own.mean(1, keepdim=True))
         step.observe(data_x, data_x.labels, clean[:, 0, 0] > self.threshold, name="kept")
         step.observe(data_x, targets_x[:, 0].argmax(1), name="target")
         if data_u:
-            step.observe(data_u, guess_u[:, 0].argmax(1))
-        return sharpen(torch.cat([targets_x] * views + [guess_u] * views), self.T)
+            step.observe(data_u, pseudo_labels_u[:, 0].argmax(1))
+        return sharpen(torch.cat([targets_x] * views + [pseudo_labels_u] * views), self.T)
 
     def forward_without_margin(self, model: Network, inputs: Tensor) -> tuple[Output, Output]:
         """Both networks' outputs without the margin, which counts against the given label."""

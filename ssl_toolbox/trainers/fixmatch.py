@@ -12,14 +12,12 @@ from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.parts.alignment import AlignmentSettings, WindowAlignment
 from ssl_toolbox.trainers.parts.contract import Needs, Step
-from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Guesses, Policy, confident_labels
-from ssl_toolbox.trainers.parts.view_passes import BATCH_SIZES, ViewPasses, accepted_rows
-
-__all__ = ["BATCH_SIZES", "FixMatch", "WeakToStrong", "accepted_rows"]  # released programs import all four from here
+from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Policy, WeakPredictions, confident_labels
+from ssl_toolbox.trainers.parts.view_passes import ViewPasses
 
 
 class WeakToStrong(ViewPasses):
-    """A guess on a weak view is the target for a strong view, as far as `policy` lets it count.
+    """A pseudo-label on a weak view is the target for a strong view, as far as `policy` lets it count.
 
     With q the class probabilities of a weak view, and the mean taken over all unlabelled samples, rejected or not:
 
@@ -50,7 +48,7 @@ class WeakToStrong(ViewPasses):
         self.criterion_u = self.build_criterion(loss_u, "loss_u")
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
-        labeled, strong, probabilities, mask = self.forward_and_guess(data_x, data_u, model, step, self.guess)
+        labeled, strong, probabilities, mask = self.run_passes(data_x, data_u, model, step, self.pseudo_label)
         loss_x = self.supervised_loss(labeled, data_x, step)
         target = self.targets(probabilities)
         loss_u = (self.criterion_u(strong.logits, target) * mask).sum() / len(data_u)
@@ -58,10 +56,12 @@ class WeakToStrong(ViewPasses):
         loss = loss_x + self.unlabeled_share(step.progress) * weighted_u
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "mask_prob": mask.sum() / len(data_u)}
 
-    def guess(self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step) -> tuple[Tensor, Tensor]:
+    def pseudo_label(
+        self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step
+    ) -> tuple[Tensor, Tensor]:
         """The class probabilities of each unlabelled sample, and how much it counts, from 0 to 1."""
         probabilities = self.weak_probabilities(weak, step)
-        mask = self.policy(Guesses(probabilities, data_u.indices, labeled_logits), step)
+        mask = self.policy(WeakPredictions(probabilities, data_u.indices, labeled_logits), step)
         step.observe(data_u, probabilities.argmax(1), mask)
         return probabilities, mask
 
@@ -78,13 +78,13 @@ class WeakToStrong(ViewPasses):
 
 @TRAINERS.register_module()
 class FixMatch(WeakToStrong):
-    """A confident guess on a weak view is the target for a strong view (Sohn et al., 2020, arXiv 2001.07685).
+    """A confident pseudo-label on a weak view is the target for a strong view (Sohn et al., 2020, arXiv 2001.07685).
 
     In `WeakToStrong`'s loss, the mask is [max q ≥ threshold] and the target is argmax q. With several labels an
     image, each label is such a choice between present and absent, and H sums over those that pass.
 
     Args:
-        threshold: the confidence that a guess needs.
+        threshold: the confidence that a pseudo-label needs.
         T: the temperature of the weak view's softmax. As in SemiCLS, it plays no part under `DA`.
         DA: `dict(use=True, da_len=32)` turns distribution alignment on.
     """
@@ -101,13 +101,15 @@ class FixMatch(WeakToStrong):
         if alignment.use and self.multi_label:
             raise ConfigError("needs one label an image, but this data has several. Remove this key.", "DA")
 
-    def guess(self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step) -> tuple[Tensor, Tensor]:
+    def pseudo_label(
+        self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step
+    ) -> tuple[Tensor, Tensor]:
         if not self.multi_label:
-            return super().guess(weak, labeled_logits, data_u, step)
+            return super().pseudo_label(weak, labeled_logits, data_u, step)
         probabilities = (weak.logits.detach() / self.T).sigmoid()
-        guesses = self.targets(probabilities)
-        passes = guesses != NO_LABEL
-        step.observe(data_u, guesses)
+        pseudo_labels = self.targets(probabilities)
+        passes = pseudo_labels != NO_LABEL
+        step.observe(data_u, pseudo_labels)
         step.log("label_mask_prob", passes.float().mean())
         return probabilities, passes.any(1).float()
 

@@ -11,8 +11,8 @@ from ssl_toolbox.trainers.parts.thresholds import CurriculumThreshold
 class FlexMatch(FixMatch):
     """FixMatch with a lower threshold for the classes that lag behind (Zhang et al., 2021, arXiv 2110.08263).
 
-    Class c's is threshold · β / (2 − β). β is the number of samples whose last guess at the full threshold was c, over
-    the largest such number. `CurriculumThreshold` computes it.
+    Class c's is threshold · β / (2 − β). β is the number of samples whose last pseudo-label at the full threshold was
+    c, over the largest such number. `CurriculumThreshold` computes it.
 
     Args:
         threshold_warmup: keep all thresholds low while most samples have never reached `threshold`.

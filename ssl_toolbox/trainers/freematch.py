@@ -16,7 +16,8 @@ from ssl_toolbox.trainers.parts.thresholds import AdaptiveThreshold
 class FreeMatch(WeakToStrong):
     """FixMatch with thresholds that follow the model's own confidence (Wang et al., 2023, arXiv 2205.07246).
 
-    Class c's is τ · p̃(c) / max p̃, where τ is the running mean of max q and p̃ that of q. `AdaptiveThreshold` keeps them.
+    Class c's is τ · p̃(c) / max p̃, where τ is the running mean of max q and p̃ that of q. `AdaptiveThreshold` keeps
+    them.
 
     Args:
         momentum: of the running statistics. By default 0.999, or less in a run of under 20,000 steps.

@@ -24,12 +24,13 @@ _WIDTH = 128
 class IOMatch(WeakToStrong):
     """FixMatch that learns the unlabelled images of unknown classes as one more (Li et al., 2023, arXiv 2308.13168).
 
-    A two-way head for each class k gives the probability o_k that an image belongs to it. With the guess q, the open
-    target is q_k·o_k for class k, and the rest for "unknown". A further head learns that target from the strong view.
-    The classifier, which alone is saved for prediction, learns only from guesses that are confident and not unknown.
+    A two-way head for each class k gives the probability o_k that an image belongs to it. With the pseudo-label q, the
+    open target is q_k·o_k for class k, and the rest for "unknown". A further head learns that target from the strong
+    view. The classifier, which alone is saved for prediction, learns only from pseudo-labels that are confident and not
+    unknown.
 
     Args:
-        threshold: the confidence that a guess needs.
+        threshold: the confidence that a pseudo-label needs.
         open_threshold: the same for an open target.
         lambda_binary, lambda_open: the weights of the two further heads' losses.
         da_len: turns distribution alignment on, over so many batches.
@@ -72,16 +73,16 @@ class IOMatch(WeakToStrong):
             belongs = self.binary_log_probabilities(weak)[:, 1].detach().exp()
             open_logits = self.open_head(self.project(strong.features))
 
-        guess = self.weak_probabilities(weak, step)
-        guess = guess if self.align is None else self.align(guess, step)
-        unknown = (guess * (1 - belongs)).sum(1)
-        open_target = torch.cat([guess * belongs, unknown[:, None]], 1)
+        pseudo_label = self.weak_probabilities(weak, step)
+        pseudo_label = pseudo_label if self.align is None else self.align(pseudo_label, step)
+        unknown = (pseudo_label * (1 - belongs)).sum(1)
+        open_target = torch.cat([pseudo_label * belongs, unknown[:, None]], 1)
         open_mask = (open_target.amax(1) >= self.open_threshold) * float(step.index >= self.warmup)
-        mask = ((guess.amax(1) >= self.threshold) & (unknown < 0.5)).float()
-        step.observe(data_u, guess.argmax(1), mask)
+        mask = ((pseudo_label.amax(1) >= self.threshold) & (unknown < 0.5)).float()
+        step.observe(data_u, pseudo_label.argmax(1), mask)
         step.log("unknown_share", (unknown >= 0.5).float().mean())
 
-        loss_u = (self.criterion_u(strong.logits, guess) * mask).mean()
+        loss_u = (self.criterion_u(strong.logits, pseudo_label) * mask).mean()
         loss_open = (F.cross_entropy(open_logits, open_target, reduction="none") * open_mask).mean()
         unlabeled = self.lambda_u * loss_u + self.lambda_open * loss_open
         loss = loss_x + self.lambda_binary * loss_binary + self.unlabeled_share(step.progress) * unlabeled

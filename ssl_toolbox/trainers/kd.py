@@ -22,7 +22,7 @@ class Distillation(Term):
     """Matches a frozen teacher's softened predictions (Hinton et al., 2015, arXiv 1503.02531).
 
     The loss becomes (1 − alpha)·supervised + alpha·T²·KL(teacher ‖ student), with the KL averaged over the kept
-    labelled samples and the unlabelled ones together. With several labels an image, it is summed over the labels.
+    labelled samples and the unlabelled ones together. With multi-label data, it is summed over the labels.
 
     Args:
         teacher: a checkpoint, a run folder, or a config with `model` and `pretrained`.

@@ -39,10 +39,10 @@ def check_takes_soft_targets(trainer: Trainer, model: Network) -> None:
 
 @TRAINERS.register_module()
 class MixMatch(Trainer):
-    """Mixes labelled images with others whose labels are sharpened guesses (Berthelot et al., 2019, arXiv 1905.02249).
+    """MixUp of labelled images and others with sharpened pseudo-labels (Berthelot et al., 2019, arXiv 1905.02249).
 
     Args:
-        T: the temperature that sharpens the mean guess of two weak views.
+        T: the temperature that sharpens the mean pseudo-label of two weak views.
         alpha: the mixing share is drawn from Beta(alpha, alpha).
         lambda_u: the weight of the unlabelled loss, which is a mean over classes too and so is small.
         ramp: the share of the run over which that weight rises from 0.
@@ -67,10 +67,10 @@ class MixMatch(Trainer):
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         with torch.no_grad():
             first, second = (output.logits.softmax(1) for output in model.joint(data_u.views))
-        guesses, count = sharpen((first + second) / 2, self.T), len(data_x)
-        step.observe(data_u, guesses.argmax(1))
+        pseudo_labels, count = sharpen((first + second) / 2, self.T), len(data_x)
+        step.observe(data_u, pseudo_labels.argmax(1))
         inputs = torch.cat([data_x.views[0], *data_u.views])
-        targets = torch.cat([F.one_hot(data_x.labels, guesses.shape[1]), guesses, guesses])
+        targets = torch.cat([F.one_hot(data_x.labels, pseudo_labels.shape[1]), pseudo_labels, pseudo_labels])
         inputs, targets = mix_up(inputs, targets, self.alpha, step.generator)
         labeled, unlabeled = model.joint([inputs[:count], inputs[count:]], data_x.labels)
         loss_x = soft_supervised_loss(self, labeled, replace(data_x, views=[inputs[:count]]), targets[:count], step)

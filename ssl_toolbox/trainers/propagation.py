@@ -14,7 +14,7 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.probe.cv_groups import copy_weights
+from ssl_toolbox.probe.cv_groups import cluster_weights
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
 from ssl_toolbox.probe.linear_model import LinearModel
 from ssl_toolbox.probe.multi_label import SetSolution
@@ -33,8 +33,8 @@ _LABELED, _UNLABELED = 0, 1  # the rows of `log_shares`
 class Propagation(Trainer):
     """Discounts wrong labels and spreads the rest over the neighbour graph of the features (after Iscen et al., 2019).
 
-    A `FeatureClassifier` gives the weights of the labels and the guesses for the rest. It is meant for features that
-    are already good: those of a pretrained backbone, frozen or not.
+    A `FeatureClassifier` gives the weights of the labels and the pseudo-labels for the rest. It is meant for features
+    that are already good: those of a pretrained backbone, frozen or not.
 
     Args:
         clean: weigh each label by the probability that it is right, judged out of sample.
@@ -86,15 +86,15 @@ class Propagation(Trainer):
         self.register_buffer("share_u", torch.zeros(()))
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
-        guessing = self.propagate and bool(data_u)
-        outputs = model.joint([data_x.views[0], data_u.views[0]] if guessing else [data_x.views[0]], data_x.labels)
+        propagating = self.propagate and bool(data_u)
+        outputs = model.joint([data_x.views[0], data_u.views[0]] if propagating else [data_x.views[0]], data_x.labels)
         labeled = self._logit_adjusted(outputs[0], _LABELED)
         loss_x = self.supervised_loss(labeled, data_x, step, self.weights_x[data_x.indices])
-        if not guessing:
+        if not propagating:
             return {"loss": loss_x}
-        guesses, weights = self.labels_u[data_u.indices], self.weights_u[data_u.indices]
-        step.observe(data_u, guesses, weights > 0, name="propagated")
-        losses = self.criterion(self._logit_adjusted(outputs[1], _UNLABELED).logits, guesses)
+        pseudo_labels, weights = self.labels_u[data_u.indices], self.weights_u[data_u.indices]
+        step.observe(data_u, pseudo_labels, weights > 0, name="propagated")
+        losses = self.criterion(self._logit_adjusted(outputs[1], _UNLABELED).logits, pseudo_labels)
         loss_u = (losses * weights).mean()  # the weights average 1 over the pool, whose labelled rows weigh nothing
         return {"loss": loss_x + self.lambda_u * self.share_u * loss_u, "loss_x": loss_x, "loss_u": loss_u}
 
@@ -122,18 +122,23 @@ class Propagation(Trainer):
             self.weights_x.copy_(weights)
             self.log_shares[_LABELED] = self._log_shares(self.run.labels, weights)
             if self.propagate:
-                self._guess(solution, float(weights.sum()))
+                self._propagate(solution, float(weights.sum()))
 
-    def _guess(self, solution: Solution | SetSolution, weight_of_labels: float) -> None:
+    def _propagate(self, solution: Solution | SetSolution, weight_of_labels: float) -> None:
         self.weights_u.zero_()
-        rows = solution.familiar.nonzero()[:, 0]
+        rows = solution.in_distribution.nonzero()[:, 0]
         if not len(rows):
             return
-        labels, copies = solution.predictions[rows], copy_weights(solution.geometry.duplicate_of[rows])
+        labels, duplicate_weights = (
+            solution.predictions[rows],
+            cluster_weights(solution.feature_index.duplicate_of[rows]),
+        )
         self.labels_u[rows] = labels.to(self.labels_u)
-        self.weights_u[rows] = (copies * len(self.weights_u) / copies.sum()).to(self.weights_u)
-        self.log_shares[_UNLABELED] = self._log_shares(labels, copies)
-        self.share_u.fill_(min(1.0, float(copies.sum() / weight_of_labels)))  # a guess never outweighs a label
+        self.weights_u[rows] = (duplicate_weights * len(self.weights_u) / duplicate_weights.sum()).to(self.weights_u)
+        self.log_shares[_UNLABELED] = self._log_shares(labels, duplicate_weights)
+        self.share_u.fill_(
+            min(1.0, float(duplicate_weights.sum() / weight_of_labels))
+        )  # a pseudo-label never outweighs a label
 
     def _labeled_rows(self) -> Tensor:
         """Where the labelled samples are among all: in the pool, or else after it."""
@@ -153,7 +158,7 @@ class Propagation(Trainer):
         if self.solve and isinstance(model, Probe):
             features = read(lambda batch: model.vectors(batch.views[0]))
             classifier = self.classifier(run.seed, model.widths_of(features))
-            classifier.set_params(usable_depths=len(model.widths))
+            classifier.set_params(usable_layers=len(model.widths))
         else:
             features = read(lambda batch: model(batch.views[0]).features.flatten(1))
             classifier = self.classifier(run.seed)

@@ -15,7 +15,7 @@ from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 @TRAINERS.register_module()
 class PseudoLabel(FixMatch):
-    """A confident guess is the target for the very view it was made on (Lee, 2013).
+    """A confident pseudo-label is the target for the very view it was made on (Lee, 2013).
 
     It is `FixMatch` without strong augmentation, and takes its keys.
 

@@ -21,13 +21,14 @@ from ssl_toolbox.trainers.parts.memories import summed_by_sample, write_finite
 class SimMatch(WeakToStrong):
     """Two views agree on the class, and on which labelled images they resemble (Zheng et al., 2022, arXiv 2203.06915).
 
-    A bank holds an embedding of each labelled image. The guess sharpens the weak view's similarities to the bank, and
-    those, summed by class, smooth the guess. With `ema.pseudo_with_ema`, the EMA's embeddings overwrite the bank.
+    A bank holds an embedding of each labelled image. The pseudo-label sharpens the weak view's similarities to the
+    bank, and those, summed by class, smooth the pseudo-label. With `ema.pseudo_with_ema`, the EMA's embeddings
+    overwrite the bank.
 
     Args:
-        threshold: the confidence that a smoothed guess needs.
+        threshold: the confidence that a smoothed pseudo-label needs.
         T: the temperature of the similarities.
-        smoothing: the bank's share of a guess.
+        smoothing: the bank's share of a pseudo-label.
         lambda_instance: the weight of the loss on similarities.
         bank_momentum: how much of an embedding survives each visit.
         da_len: how many batches distribution alignment averages.
@@ -63,11 +64,11 @@ class SimMatch(WeakToStrong):
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, weak, strong = self.forward_views(data_x, data_u, model, step)
         uses_bank = float(step.index >= self.warmup)
-        guess = self.align(self.weak_probabilities(weak, step), step)
+        pseudo_label = self.align(self.weak_probabilities(weak, step), step)
         resembles = self.similarities(weak).detach().softmax(1)
-        instance_target = F.normalize(resembles * guess[:, self.bank_labels], p=1, eps=1e-30)
-        by_class = torch.zeros_like(guess).index_add_(1, self.bank_labels, resembles)
-        target = guess.lerp(by_class, uses_bank * self.smoothing)
+        instance_target = F.normalize(resembles * pseudo_label[:, self.bank_labels], p=1, eps=1e-30)
+        by_class = torch.zeros_like(pseudo_label).index_add_(1, self.bank_labels, resembles)
+        target = pseudo_label.lerp(by_class, uses_bank * self.smoothing)
         mask = (target.amax(1) >= self.threshold).float()
         step.observe(data_u, target.argmax(1), mask)
 

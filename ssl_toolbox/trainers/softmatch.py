@@ -11,10 +11,11 @@ from ssl_toolbox.trainers.parts.thresholds import GaussianWeights
 
 @TRAINERS.register_module()
 class SoftMatch(WeakToStrong):
-    """FixMatch that weighs a doubtful guess down rather than drop it (Chen et al., 2023, arXiv 2301.10921).
+    """FixMatch that weighs a doubtful pseudo-label down rather than drop it (Chen et al., 2023, arXiv 2301.10921).
 
-    A guess weighs exp(−(n_sigma · max(0, μ − max q))² / 2σ²), where `GaussianWeights` keeps the running mean μ and
-    variance σ² of max q. As in USB, all three are taken after alignment. The guesses themselves are not aligned.
+    A pseudo-label weighs exp(−(n_sigma · max(0, μ − max q))² / 2σ²), where `GaussianWeights` keeps the running mean μ
+    and variance σ² of max q. As in USB, all three are taken after alignment. The pseudo-labels themselves are not
+    aligned.
 
     Args:
         momentum: of the running statistics. By default 0.999, or less in a run of under 20,000 steps.

@@ -50,7 +50,7 @@ def change(cfg, steps=1, scale=None):
 
 @pytest.fixture
 def documented(tmp_path):
-    page = (DOCS / "migrating.md").read_text()
+    page = (DOCS / "guides/semicls.md").read_text()
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         (tmp_path / "plugin.py").write_text(code)
         runpy.run_path(str(tmp_path / "plugin.py"))

@@ -68,11 +68,3 @@ def test_unknown_classes_are_only_among_the_unlabelled():
 def test_an_impossible_split_is_one_message(keys, message):
     with pytest.raises(ConfigError, match=message):
         digits(**keys)
-
-
-def test_a_plugins_own_key_of_such_a_name_stays_its_own(monkeypatch):
-    def source(long_tail: int):
-        return Source(Samples(torch.zeros(long_tail, 1), torch.arange(long_tail) % 2), ["a", "b"])
-
-    monkeypatch.setitem(DATASETS.module_dict, "Own", source)
-    assert len(build_dataset(dict(type="Own", long_tail=6)).splits["labeled"]) == 6

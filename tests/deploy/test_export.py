@@ -53,7 +53,7 @@ def opened(file):
 
 def assert_the_manual_program_agrees(file, checkpoint, photos):
     program, paths = {}, sorted(photos.glob("*/*.png"))
-    exec(re.search(r"```python\n(.*?)```", (DOCS / "deploying.md").read_text(), re.DOTALL)[1], program)
+    exec(re.search(r"```python\n(.*?)```", (DOCS / "guides/deploy.md").read_text(), re.DOTALL)[1], program)
     predictor, (session, preprocessing) = load(checkpoint), opened(file)
     labels, confidences = zip(*program["classify"](file, paths), strict=True)
     assert list(labels) == predictor.predict(paths)

@@ -61,7 +61,7 @@ def test_the_trunk_is_in_int8_and_the_answers_stay(model, layers, photos, tmp_pa
     }
     assert layers <= {node.op_type for node in graph.node if in_int8.intersection(node.input)}
     predictor, paths = load(run), sorted(photos.glob("*/*.png"))
-    head, references = predictor.network.find_head().weight, predictor.calibration.strangers.references
+    head, references = predictor.network.find_head().weight, predictor.calibration.ood_detector.references
     for exact in (head.numpy(), references.numpy()):
         assert any(np.array_equal(each, exact) or np.array_equal(each.T, exact) for each in stored.values())
 

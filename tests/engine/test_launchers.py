@@ -136,7 +136,7 @@ STAND_INS = {
     ],
 )
 def test_the_slurm_script_requeues_only_a_run_that_ran_out_of_time(tmp_path, environment, status, requeued):
-    (script,) = re.findall(r"```bash\n(#!/bin/bash\n.*?)```", (DOCS / "running.md").read_text(), re.DOTALL)
+    (script,) = re.findall(r"```bash\n(#!/bin/bash\n.*?)```", (DOCS / "guides/distributed.md").read_text(), re.DOTALL)
     for name, code in STAND_INS.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{code}\n")
         (tmp_path / name).chmod(0o755)

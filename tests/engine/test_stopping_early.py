@@ -72,7 +72,7 @@ def test_a_refused_extension_leaves_a_finished_run_as_it_was(tmp_path):
 
 def test_the_optuna_example_prunes_and_finds_a_rate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(import optuna.*?)```", (DOCS / "running.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(import optuna.*?)```", (DOCS / "guides/compare.md").read_text(), re.DOTALL)
     exec(code.replace("total_steps=300, eval_step=50", "total_steps=24, eval_step=8"), names := {})
     study = names["study"]
     pruned = [trial for trial in study.trials if trial.state.name == "PRUNED"]

@@ -3,7 +3,7 @@ import torch
 from support.embeddings import blobs, rng
 
 from ssl_toolbox.probe.duplicates import components, find_duplicates, find_leaks, join_groups
-from ssl_toolbox.probe.feature_index import Geometry
+from ssl_toolbox.probe.feature_index import FeatureIndex
 from ssl_toolbox.probe.neighbors import exact_nearest
 
 
@@ -17,7 +17,7 @@ def test_components_and_groups_join_transitively():
 def test_copies_and_bursts_are_found_at_any_scale(scale):
     features, _ = blobs([100, 100])
     burst = features[7] + 0.1 * torch.randn(40, 48, generator=rng(1))
-    found = Geometry(scale * torch.cat([features, features[[3]], burst])).duplicate_of
+    found = FeatureIndex(scale * torch.cat([features, features[[3]], burst])).duplicate_of
     assert found.tolist() == [*range(200), 3, *[7] * 40]
 
 

@@ -15,8 +15,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support.embeddings import blobs, few_labels, untidy_set
 
 from ssl_toolbox import FeatureClassifier
-from ssl_toolbox.probe.feature_index import Geometry
-from ssl_toolbox.probe.graph_prior import Lens
+from ssl_toolbox.probe.feature_index import FeatureIndex
+from ssl_toolbox.probe.graph_prior import GraphPrior
 
 FEATURES, TRUTH = blobs([40] * 3)
 LABELS = few_labels(TRUTH, 5)
@@ -85,8 +85,8 @@ def test_a_refit_equals_a_fresh_fit_and_computes_no_geometry(monkeypatch):
     fresh = everything(FeatureClassifier([12, 20]).fit(features, labels), features)
     classifier = FeatureClassifier([12, 20]).fit(features, earlier)
     everything(classifier, features)
-    monkeypatch.setattr(Geometry, "__init__", None)
-    monkeypatch.setattr(Lens, "of", None)
+    monkeypatch.setattr(FeatureIndex, "__init__", None)
+    monkeypatch.setattr(GraphPrior, "of", None)
     assert everything(classifier.fit(features.numpy().copy(), labels), features) == fresh
 
 

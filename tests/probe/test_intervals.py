@@ -20,9 +20,9 @@ def test_the_balanced_interval_covers_the_truth_under_imbalance():
 
 
 def test_a_paired_gain_needs_evidence():
-    units, right = torch.arange(100), torch.ones(100, dtype=torch.bool)
+    cv_groups, right = torch.arange(100), torch.ones(100, dtype=torch.bool)
     for wrong, clear in ((0, False), (2, False), (15, True)):
-        value, low, high = paired_gain(right, units >= wrong, units % 2, units)
+        value, low, high = paired_gain(right, cv_groups >= wrong, cv_groups % 2, cv_groups)
         assert value == pytest.approx(wrong / 100)
         assert (low > 0) == clear
         assert high > value

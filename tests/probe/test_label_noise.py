@@ -11,7 +11,7 @@ def flags(features, labels):
 
 def chances_of_being_wrong(classifier):
     solution = classifier.solution_
-    return torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.verdicts.wrong)
+    return torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.posterior.wrong)
 
 
 def test_flipped_labels_are_flagged_under_imbalance():

@@ -15,19 +15,19 @@ def test_the_depths_that_show_the_labelled_trait_are_chosen(followed):
     both = torch.cat([features, features[order]], 1)  # two traits that have nothing to do with each other
     truth = (classes, classes[order])[followed]
     classifier = FeatureClassifier([16] * 4).fit(both, few_labels(truth, 15))
-    assert classifier.depth_weights_.reshape(2, 2).sum(1)[followed] > 0.75
+    assert classifier.layer_weights_.reshape(2, 2).sum(1)[followed] > 0.75
     assert classifier.score(both, truth) > 0.9
 
 
 def test_without_evidence_the_deepest_is_read_alone():
     features, truth = blobs([30] * 3)
-    assert FeatureClassifier([12] * 4).fit(features, few_labels(truth, 1)).depth_weights_.tolist() == [0, 0, 0, 1]
+    assert FeatureClassifier([12] * 4).fit(features, few_labels(truth, 1)).layer_weights_.tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(("depths", "usable"), [(2, 1), (4, 1), (4, 2), (4, 3), (8, 3)])
-def test_depths_past_the_usable_ones_are_not_read(depths, usable):
+def test_depths_past_the_usable_ones_are_not_read(layers, usable):
     features, truth = blobs([30] * 3)
-    classifier = FeatureClassifier([48 // depths] * depths, usable_depths=usable).fit(features, truth)
-    assert not classifier.depth_weights_[usable:].any()
-    cut = features.index_fill(1, torch.arange(48 // depths * usable, 48), 0)
+    classifier = FeatureClassifier([48 // layers] * layers, usable_layers=usable).fit(features, truth)
+    assert not classifier.layer_weights_[usable:].any()
+    cut = features.index_fill(1, torch.arange(48 // layers * usable, 48), 0)
     np.testing.assert_array_equal(classifier.predict_proba(cut), classifier.predict_proba(features))

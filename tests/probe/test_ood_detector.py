@@ -4,10 +4,10 @@ import torch
 from ssl_toolbox import FeatureClassifier
 from ssl_toolbox.probe.calibration import temperature_for
 from ssl_toolbox.probe.coverage import coverage_of
-from ssl_toolbox.probe.estimate import Judge
-from ssl_toolbox.probe.label_noise import Verdicts
-from ssl_toolbox.probe.ood_detector import StrangerScore
-from ssl_toolbox.project.abstaining import independent_units
+from ssl_toolbox.probe.estimate import CVScorer
+from ssl_toolbox.probe.label_noise import LabelPosterior
+from ssl_toolbox.probe.ood_detector import OODDetector
+from ssl_toolbox.project.abstaining import independent_groups
 
 
 def around(classes, seed, width=32):
@@ -20,8 +20,8 @@ def share_unknown(score, vectors):
 
 
 def test_new_samples_are_turned_away_at_the_chosen_rate_though_the_old_came_in_copies():
-    classes, units = torch.arange(1000) % 4, torch.arange(1000).repeat(2)
-    score = StrangerScore.fitted(around(classes, 0)[units], [32], classes[units], units)
+    classes, cv_groups = torch.arange(1000) % 4, torch.arange(1000).repeat(2)
+    score = OODDetector.fitted(around(classes, 0)[cv_groups], [32], classes[cv_groups], cv_groups)
     assert share_unknown(score, around(classes, 1)) == pytest.approx(0.035, abs=0.015)
     assert share_unknown(score, around(classes + 4, 2)) > 0.97
     assert score(around(classes, 1)).median() == pytest.approx(0.02, abs=0.01)
@@ -30,8 +30,10 @@ def test_new_samples_are_turned_away_at_the_chosen_rate_though_the_old_came_in_c
 @pytest.mark.parametrize(("shift", "rate"), [(0, 0.035), (4, 0.02)])
 def test_doubted_samples_use_up_the_rate_only_if_they_are_turned_away(shift, rate):
     """A tenth is doubted: either wrongly, or as it is of other classes."""
-    classes, familiar = torch.arange(4000) % 4, torch.arange(4000) >= 400
-    score = StrangerScore.fitted(around(classes + shift * ~familiar, 0), [32], classes, torch.arange(4000), familiar)
+    classes, in_distribution = torch.arange(4000) % 4, torch.arange(4000) >= 400
+    score = OODDetector.fitted(
+        around(classes + shift * ~in_distribution, 0), [32], classes, torch.arange(4000), in_distribution
+    )
     assert share_unknown(score, around(classes, 1)) == pytest.approx(rate, abs=0.007)
     assert share_unknown(score, around(classes + 4, 2)) > 0.95
 
@@ -40,8 +42,8 @@ def test_doubted_samples_use_up_the_rate_only_if_they_are_turned_away(shift, rat
 def test_few_groups_still_turn_strangers_away(groups):
     classes = torch.arange(1000) % 20
     vectors, group = around(classes, 0), torch.arange(1000) // 20 % groups
-    units = independent_units(FeatureClassifier().fit(vectors, classes, group).solution_)
-    score = StrangerScore.fitted(vectors, [32], classes, units)
+    cv_groups = independent_groups(FeatureClassifier().fit(vectors, classes, group).solution_)
+    score = OODDetector.fitted(vectors, [32], classes, cv_groups)
     assert len(score.references) == 512
     assert share_unknown(score, around(classes, 1)) < 0.08
     assert share_unknown(score, around(20 + classes % 12, 2)) > 0.9
@@ -49,23 +51,25 @@ def test_few_groups_still_turn_strangers_away(groups):
 
 def test_a_rare_class_is_no_stranger():
     classes = torch.cat([torch.zeros(6000).long(), torch.ones(12).long()])
-    score = StrangerScore.fitted(around(classes, 0), [32], classes, torch.arange(len(classes)))
+    score = OODDetector.fitted(around(classes, 0), [32], classes, torch.arange(len(classes)))
     assert share_unknown(score, around(torch.ones(100).long(), 1)) < 0.15
 
 
 def test_one_odd_depth_makes_a_stranger_and_later_columns_are_not_read():
     classes = torch.arange(400) % 2
-    score = StrangerScore.fitted(
+    score = OODDetector.fitted(
         torch.cat([around(classes, 0), around(classes, 1)], 1), [32, 32], classes, torch.arange(400)
     )
-    familiar, odd = around(classes, 2), around(classes + 2, 3)
-    assert share_unknown(score, torch.cat([familiar, around(classes, 4), odd], 1)) < 0.08
-    assert min(share_unknown(score, torch.cat(pair, 1)) for pair in ([familiar, odd], [odd, familiar])) > 0.8
-    assert StrangerScore(**score.arguments())(torch.cat([odd, odd], 1)).equal(score(torch.cat([odd, odd], 1)))
+    in_distribution, odd = around(classes, 2), around(classes + 2, 3)
+    assert share_unknown(score, torch.cat([in_distribution, around(classes, 4), odd], 1)) < 0.08
+    assert (
+        min(share_unknown(score, torch.cat(pair, 1)) for pair in ([in_distribution, odd], [odd, in_distribution])) > 0.8
+    )
+    assert OODDetector(**score.arguments())(torch.cat([odd, odd], 1)).equal(score(torch.cat([odd, odd], 1)))
 
 
 def test_two_samples_give_a_finite_score():
-    score = StrangerScore.fitted(torch.eye(2), [2], torch.arange(2), torch.arange(2))
+    score = OODDetector.fitted(torch.eye(2), [2], torch.arange(2), torch.arange(2))
     assert (score(torch.eye(2)) < 0.5).all()
 
 
@@ -78,8 +82,8 @@ def test_coverage_counts_the_sure_answers_and_scores_those_alone():
     labels = torch.arange(200) % 2
     confidence = torch.tensor([0.55] * 80 + [0.92] * 117 + [0.999] * 3)
     predictions = torch.cat([1 - labels[:40], labels[40:]])
-    judge = Judge(Verdicts.trusting(labels), torch.arange(200), torch.ones(200).bool())
-    rows = coverage_of(judge, predictions, confidence, torch.zeros(0))
+    scorer = CVScorer(LabelPosterior.trusting(labels), torch.arange(200), torch.ones(200).bool())
+    rows = coverage_of(scorer, predictions, confidence, torch.zeros(0))
     assert [(row.min_confidence, row.answered, row.accuracy.value) for row in rows] == [
         (0, 100, pytest.approx(80)),
         (0.6, 60, pytest.approx(100)),

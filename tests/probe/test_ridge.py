@@ -18,10 +18,10 @@ UNITS = {
 }
 
 
-def problem(units):
+def problem(cv_groups):
     features, labels = blobs([30] * 3, width=WIDTH)
     weights, variances = torch.rand(COUNT, generator=rng(1)), 0.1 + torch.rand(WIDTH, generator=rng(2))
-    return Examples(features - 3, labels, weights, units, 3), variances
+    return Examples(features - 3, labels, weights, cv_groups, 3), variances
 
 
 def reference_scores(examples, variances, kept):
@@ -43,8 +43,8 @@ def assert_proportional(scores, expected):
 def test_held_out_scores_equal_a_fit_without_the_whole_unit(kind):
     examples, variances = problem(UNITS[kind])
     expected = torch.empty(COUNT, 3)
-    for unit in examples.units.unique():
-        inside = examples.units == unit
+    for unit in examples.cv_groups.unique():
+        inside = examples.cv_groups == unit
         expected[inside] = reference_scores(examples, variances, ~inside.numpy())[inside]
 
     ridge = Ridge(examples, variances)
@@ -54,7 +54,7 @@ def test_held_out_scores_equal_a_fit_without_the_whole_unit(kind):
     assert ridge.error == pytest.approx(float(errors @ examples.weights), rel=1e-3)
 
     # Only the given class, which stands first, gets something back for its missing weight.
-    listed, scores = expected.gather(1, ridge.held_out.classes), ridge.held_out.scores[:, :-1]
+    listed, scores = expected.gather(1, ridge.cv_scores.classes), ridge.cv_scores.scores[:, :-1]
     torch.testing.assert_close(scores[:, 1:], listed[:, 1:], atol=1e-3, rtol=0)
     assert (scores[:, 0] >= listed[:, 0] - 1e-3).all()
 

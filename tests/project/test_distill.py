@@ -140,11 +140,11 @@ def test_sets_of_labels_are_distilled(options, student, tmp_path):
 
 
 def test_copies_are_kept_back_together_and_a_rare_class_not_at_all():
-    labels, units = torch.tensor([0] * 20 + [1] * 4 + [-1] * 40), torch.arange(64) // 2
-    scoring, unseen = lessons._kept_back(labels, units, labels >= 0, torch.ones(64, dtype=torch.bool), seed=0)
+    labels, cv_groups = torch.tensor([0] * 20 + [1] * 4 + [-1] * 40), torch.arange(64) // 2
+    scoring, unseen = lessons._kept_back(labels, cv_groups, labels >= 0, torch.ones(64, dtype=torch.bool), seed=0)
     assert labels[scoring].tolist() == [0] * 4
     assert labels[unseen].tolist() == [-1] * 4
-    assert len(units[scoring].unique()) == len(units[unseen].unique()) == 2
+    assert len(cv_groups[scoring].unique()) == len(cv_groups[unseen].unique()) == 2
 
 
 @pytest.mark.parametrize("kind", ["frozen", "dropped blocks", "released"])

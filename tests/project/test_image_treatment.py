@@ -48,7 +48,7 @@ def test_fit_predict_test_and_export_agree(scans, options, tmp_path):
     thumbnail = re.search(r"image/jpeg;base64,([^\"]+)", (tmp_path / "report.html").read_text())[1]
     assert np.max(Image.open(io.BytesIO(base64.b64decode(thumbnail)))) > 128
 
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/deploy.md").read_text(), re.DOTALL)
     exec(code, program := {})
     metadata = json.loads(json.dumps(ImageInputs(described, ()).description))
     ours = Preprocessing(**described | {"pipeline": described["pipeline"][:-1]})(paths[:1], torch.device("cpu"))

@@ -59,7 +59,7 @@ def in_bf16(embed: Embed, device: torch.device) -> Embed:
 
 
 def relative_error(exact: Tensor, reduced: Tensor, widths: Sequence[int]) -> float:
-    """That of the worst depth. It counts against what tells the images apart, which is little if they are alike."""
+    """That of the worst layer. It counts against what tells the images apart, which is little if they are alike."""
     errors, offsets = ((each.float().split(list(widths), 1)) for each in (reduced - exact, exact - exact.mean(0)))
     return float(
         torch.stack([error.norm() / offset.norm() for error, offset in zip(errors, offsets, strict=True)]).max()

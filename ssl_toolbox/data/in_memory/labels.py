@@ -78,7 +78,7 @@ def label_text(label: Any, multi_label: bool, place: str, classes: Sequence[str]
     if not multi_label and len(label) != 1:
         raise DataError(
             f"{place} has the labels [{first_few(label)}], but a label is one name or number. "
-            "For several labels an image, pass multi_label=True."
+            "For multi-label data, pass multi_label=True."
         )
     names = [_name(each, classes, place) for each in label]
     if not multi_label or (names and not any(names)):

@@ -76,8 +76,8 @@ def collection_source(
     if not (given := splits["train"].records):
         raise DataError(f"{origin} holds no images. Check the path.")
     if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
-        held_out = (record for name in ("val", "test") if name in splits for record in splits[name].records)
-        more_classes = [*more_classes, *sorted(names_in(held_out, multi_label))]
+        evaluated = (record for name in ("val", "test") if name in splits for record in splits[name].records)
+        more_classes = [*more_classes, *sorted(names_in(evaluated, multi_label))]
     corrected, dropped = apply_corrections(given, corrections, more_classes or (), multi_label)
     splits["train"] = Split(origin, corrected)
     train, records = decoding.open(splits["train"])
@@ -100,7 +100,11 @@ def collection_source(
     for name in ("val", "test"):
         if name in splits:
             _warn_of_leaks(splits["train"], splits[name])
-            setattr(source, name, _held_out(splits[name], decoding, None if unseen_test_classes else classes, encode))
+            setattr(
+                source,
+                name,
+                _evaluation_samples(splits[name], decoding, None if unseen_test_classes else classes, encode),
+            )
     if "unlabeled" in splits and splits["unlabeled"].records:
         source.unlabeled = _pool(splits["unlabeled"], decoding, classes, encode)
     elif "unlabeled" in splits:
@@ -114,13 +118,13 @@ def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
     if (unlabeled := merged.pop("unlabeled", None)) is not None:
         train = merged["train"]
         listed = {os.path.abspath(record.path) for record in train.records}
-        held_out = {os.path.abspath(each.path) for name in merged.keys() - {"train"} for each in merged[name].records}
+        evaluated = {os.path.abspath(each.path) for name in merged.keys() - {"train"} for each in merged[name].records}
         new = [record for record in unlabeled.records if os.path.abspath(record.path) not in listed]
-        if tested := sum(os.path.abspath(record.path) in held_out for record in new):
+        if tested := sum(os.path.abspath(record.path) in evaluated for record in new):
             logger.warning(
                 "%s: left out %s for evaluation.", unlabeled.origin, counted(tested, "image that is", "images that are")
             )
-        new = [record for record in new if os.path.abspath(record.path) not in held_out]
+        new = [record for record in new if os.path.abspath(record.path) not in evaluated]
         if not unlabeled.records:
             logger.warning("%s holds no images.", unlabeled.origin)
         if any(record.label for record in new):
@@ -131,7 +135,7 @@ def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
     return merged
 
 
-def _held_out(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
+def _evaluation_samples(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
     """Without `classes`, the split numbers identities of its own."""
     labeled = [record for record in split.records if record.label is not None]
     if not labeled:
@@ -158,16 +162,19 @@ def _group_numbers(records: Sequence[Record]) -> Tensor:
     return torch.tensor([numbers.setdefault(record.group or record.path, len(numbers)) for record in records])
 
 
-def _warn_of_leaks(train: Split, held_out: Split) -> None:
+def _warn_of_leaks(train: Split, evaluated: Split) -> None:
     trained_on = {os.path.abspath(record.path) for record in train.records}
-    if shared := [record.path for record in held_out.records if os.path.abspath(record.path) in trained_on]:
+    if shared := [record.path for record in evaluated.records if os.path.abspath(record.path) in trained_on]:
         logger.warning(
-            "%s shares images with %s, so its scores flatter: %s.", held_out.origin, train.origin, first_few(shared)
+            "Data leakage: %s shares images with %s, so its accuracy is too high: %s.",
+            evaluated.origin,
+            train.origin,
+            first_few(shared),
         )
-    if groups := {record.group for record in train.records} & {record.group for record in held_out.records} - {None}:
+    if groups := {record.group for record in train.records} & {record.group for record in evaluated.records} - {None}:
         logger.warning(
-            "%s shares groups with %s, so its scores flatter: %s.",
-            held_out.origin,
+            "Data leakage: %s shares groups with %s, so its accuracy is too high: %s.",
+            evaluated.origin,
             train.origin,
             first_few(sorted(map(str, groups))),
         )

@@ -1,4 +1,4 @@
-"""A small data set with several labels an image, made of the bundled digits."""
+"""A small multi-label data set, made of the bundled digits."""
 
 import torch
 import torch.nn.functional as F

@@ -128,7 +128,7 @@ def _warn_of_flat_splits(root: Path, records: Sequence[Record]) -> None:
     for label in sorted(names_in(records)):
         if folders.split_named(label) in ("val", "test"):
             logger.warning(
-                "%s has no class folders in it, so it is trained on as the class '%s'. If it is held out, sort it into "
+                "%s has no class folders in it, so it is trained on as the class '%s'. If it is a split, sort it into "
                 "class folders; if it has no labels, move it away or call it unlabeled.",
                 *(root / label, label),
             )

@@ -95,7 +95,7 @@ def _classes(images: RecordImages, renumber: bool) -> tuple[list[str], np.ndarra
 
 
 def _among(classes: Sequence[str], before_cutoff: Sequence[str], samples: Samples, own: Sequence[str]) -> Samples:
-    """Held-out samples under the training set's class numbers, without the classes that `min_images` left out."""
+    """Test samples under the training set's class numbers, without the classes that `min_images` left out."""
     left_out, unknown = -2, -3
     numbers = dict.fromkeys(before_cutoff, left_out) | {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([*(numbers.get(name, unknown) for name in own), NO_LABEL])[samples.labels]
@@ -106,5 +106,5 @@ def _among(classes: Sequence[str], before_cutoff: Sequence[str], samples: Sample
             "For verification on other identities, set unseen_test_classes=True."
         )
     if skipped := int((labels == left_out).sum()):
-        logger.warning("Left out %d held-out images of classes that have fewer than min_images.", skipped)
+        logger.warning("Left out %d validation or test images of classes that have fewer than min_images.", skipped)
     return samples.relabeled(labels).subset(labels != left_out)

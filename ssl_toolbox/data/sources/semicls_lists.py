@@ -69,7 +69,7 @@ def imagenet(
 
 
 def _source(splits: dict[str, Split], check_images: bool, min_classes: int) -> Source:
-    """Numbered classes are filled up to `min_classes`, and only then are the held-out labels looked up."""
+    """Numbered classes are filled up to `min_classes`, and only then are the test labels looked up."""
     source = collection_source(
         splits,
         Decoding(224, grayscale=False, preload=False, check_images=check_images),

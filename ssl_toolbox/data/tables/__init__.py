@@ -1,5 +1,1 @@
-"""Reading and writing lists, folders and review files."""
-
-from ssl_toolbox.data.tables.label_lists import read_list
-
-__all__ = ["read_list"]
+"""Reading and writing label lists, class folders and review files."""

@@ -19,7 +19,7 @@ class LabelDiagnostics:
     """For each observed name it logs `_acc`, where the truth is known, and `_spread`.
 
     The spread is the labels' entropy over its maximum: 1 if all classes are equally common, 0 if there is one.
-    With several labels a sample, each label's presence or absence is judged, and the spread is of those present.
+    With multi-label data, each label's presence or absence is judged, and the spread is of those present.
     """
 
     def __init__(self, data: Data, device: torch.device, total_steps: int) -> None:

@@ -16,7 +16,7 @@ from ssl_toolbox.engine.logging.loggers import Logger
 logger = logging.getLogger(__name__)
 
 
-class Audience:
+class LoggerGroup:
     """Only the first rank has members, but `exists` is the same on all."""
 
     def __init__(self) -> None:

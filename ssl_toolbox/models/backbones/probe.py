@@ -24,8 +24,8 @@ class Probe(Backbone):
     running average over training batches and a buffer, so any trainer serves and a checkpoint predicts alone.
 
     Args:
-        widths: the columns of each depth, if the inputs hold one or more side by side. Each depth is then centred
-            before it gets unit length, as `FeatureClassifier` does it. Columns after the last depth are not read.
+        widths: the columns of each layer, if the inputs hold one or more side by side. Each layer is then centred
+            before it gets unit length, as `FeatureClassifier` does it. Columns after the last layer are not read.
     """
 
     center: Tensor
@@ -58,14 +58,14 @@ class Probe(Backbone):
         return inputs
 
     def widths_of(self, vectors: Tensor) -> list[int]:
-        """Those of all the depths in `vectors`, also of any that it does not read."""
+        """Those of all the layers in `vectors`, also of any that it does not read."""
         rest = vectors.shape[1] - sum(self.widths)
         return [*self.widths, rest] if rest else self.widths
 
     def embed(self, inputs: Tensor) -> Tensor:
         vectors = self.vectors(inputs).float()
         if self.widths:
-            return self._by_depth(vectors[:, : len(self.center)])
+            return self._by_layer(vectors[:, : len(self.center)])
         vectors = F.normalize(vectors)
         if self.training and len(vectors):
             with torch.no_grad():
@@ -75,12 +75,12 @@ class Probe(Backbone):
 
     @torch.no_grad()
     def adopt(self, centers: list[Tensor], heights: list[float], matrices: list[Tensor], bias: Tensor) -> None:
-        """Becomes a linear model of each depth's directions. Its centres then no longer follow the batches."""
-        depths, head = len(self.widths), self.get_submodule(self.head_name)
-        self.center.copy_(torch.cat(centers[:depths]))
-        self.heights.copy_(torch.tensor(heights[:depths]))
+        """Becomes a linear model of each layer's directions. Its centres then no longer follow the batches."""
+        layers, head = len(self.widths), self.get_submodule(self.head_name)
+        self.center.copy_(torch.cat(centers[:layers]))
+        self.heights.copy_(torch.tensor(heights[:layers]))
         self.adopted.fill_(True)
-        weight = torch.cat(matrices[:depths]).T.to(self.center.device) * (depths**0.5 / self.scale)
+        weight = torch.cat(matrices[:layers]).T.to(self.center.device) * (layers**0.5 / self.scale)
         if isinstance(head, nn.Linear):
             head.weight.copy_(weight)
             if head.bias is not None:
@@ -88,7 +88,7 @@ class Probe(Backbone):
         elif callable(imprint := getattr(head, "imprint", None)):
             imprint(torch.arange(len(weight), device=weight.device), F.normalize(weight))
 
-    def _by_depth(self, vectors: Tensor) -> Tensor:
+    def _by_layer(self, vectors: Tensor) -> Tensor:
         if self.training and len(vectors):
             with torch.no_grad():
                 share = self._share_of(len(vectors)) * ~self.adopted
@@ -97,8 +97,8 @@ class Probe(Backbone):
                 spreads = torch.stack([each.square().mean().sqrt() for each in offsets])
                 usable = (spreads > 0) & spreads.isfinite()
                 self.heights.lerp_(spreads.where(usable, self.heights), share)
-        depths = zip(vectors.split(self.widths, 1), self.center.split(self.widths), self.heights.clone(), strict=True)
-        return torch.cat([directions(*depth) for depth in depths], 1) * (self.scale / len(self.widths) ** 0.5)
+        layers = zip(vectors.split(self.widths, 1), self.center.split(self.widths), self.heights.clone(), strict=True)
+        return torch.cat([directions(*layer) for layer in layers], 1) * (self.scale / len(self.widths) ** 0.5)
 
     def _share_of(self, count: int) -> Tensor:
         """That of a batch in the running averages."""

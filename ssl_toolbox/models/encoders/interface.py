@@ -37,8 +37,9 @@ class Encoder(nn.Module):
         native_size: the side that its publisher evaluates it at.
         mean, std: its normalisation, per channel, for pixels between 0 and 1.
         num_features: the length of a feature vector.
-        widths: that of each depth in it.
-        blocks: its repeated blocks, in the order they run. A model with none gives its layers.
+        widths: that of each layer in it.
+        blocks: its repeated blocks, in the order they run. A model with none gives its own modules.
+        layers: the blocks after which it reads features, counting from 1; empty for the output alone.
     """
 
     def __init__(self, model: nn.Module, architecture: Mapping[str, Any]) -> None:
@@ -49,7 +50,7 @@ class Encoder(nn.Module):
         self.native_size: int = architecture["native_size"]
         self.mean: tuple[float, ...] = tuple(architecture["mean"])
         self.std: tuple[float, ...] = tuple(architecture["std"])
-        self.depths: list[int] = []
+        self.layers: list[int] = []
         self._pooling: list[Pooling] = []
         self._reads_output = True
         self._dropped: list[DroppedWeight] = []
@@ -80,34 +81,34 @@ class Encoder(nn.Module):
                 self.output(images)
         return torch.cat(self._pooled(maps[: len(self._pooling)]), 1)
 
-    def usual_depths(self) -> list[int]:
+    def usual_layers(self) -> list[int]:
         """The ends of its four quarters, as far as their outputs can be pooled."""
         count = len(self.blocks)
         earlier = sorted({math.ceil(count * quarter / 4) for quarter in (1, 2, 3)} - {count})
-        poolable = [depth for depth, pooling in zip(earlier, self._pooling_at(earlier), strict=True) if pooling]
+        poolable = [layer for layer, pooling in zip(earlier, self._pooling_at(earlier), strict=True) if pooling]
         return [*poolable, count]
 
-    def read_depths(self, depths: Sequence[int]) -> None:
+    def read_layers(self, layers: Sequence[int]) -> None:
         """From now on, gives the features after each of these blocks side by side. The last block means `output`."""
-        if self.depths:
-            raise ValueError(f"the encoder reads the depths {self.depths} already.")
-        count, depths = len(self.blocks), list(depths)
-        if depths != sorted(set(depths)) or depths[-1:] != [count] or depths[0] < 1:
-            raise ConfigError(f"got {depths}, but they should rise, and end at the last block, {count}.", "depths")
-        found = self._pooling_at(depths[:-1])
+        if self.layers:
+            raise ValueError(f"the encoder reads the layers {self.layers} already.")
+        count, layers = len(self.blocks), list(layers)
+        if layers != sorted(set(layers)) or layers[-1:] != [count] or layers[0] < 1:
+            raise ConfigError(f"got {layers}, but they should rise, and end at the last block, {count}.", "depths")
+        found = self._pooling_at(layers[:-1])
         if None in found:
-            raise ConfigError(f"the output of block {depths[found.index(None)]} cannot be pooled. Remove it.", "depths")
-        self.depths, self._pooling = depths, [pooling for pooling in found if pooling]
+            raise ConfigError(f"the output of block {layers[found.index(None)]} cannot be pooled. Remove it.", "depths")
+        self.layers, self._pooling = layers, [pooling for pooling in found if pooling]
         self.widths = [pooling.width for pooling in self._pooling] + self.widths
-        for depth in depths[:-1]:
-            self.blocks[depth - 1].register_forward_hook(tap)
+        for layer in layers[:-1]:
+            self.blocks[layer - 1].register_forward_hook(tap)
 
     def keep_blocks(self, count: int) -> None:
-        """Stops after block `count`, one of its depths, and lets go of the weights that come later."""
+        """Stops after block `count`, one of its layers, and lets go of the weights that come later."""
         if count == len(self.blocks):
             return
-        kept = self.depths.index(count) + 1
-        self.depths, self._pooling, self.widths = self.depths[:kept], self._pooling[:kept], self.widths[:kept]
+        kept = self.layers.index(count) + 1
+        self.layers, self._pooling, self.widths = self.layers[:kept], self._pooling[:kept], self.widths[:kept]
         self._reads_output = False
         idle = modules_past(self.blocks[count - 1], self.model, self._run_on_blanks)
         norms = {self.model.get_submodule(pooling.norm) for pooling in self._pooling if pooling.norm}
@@ -121,8 +122,8 @@ class Encoder(nn.Module):
     def _pooled(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [pool(values, self.model) for pool, values in zip(self._pooling, maps, strict=True)]
 
-    def _pooling_at(self, depths: Sequence[int]) -> list[Pooling | None]:
-        return find_pooling(self.model, self.blocks, depths, self._run_on_blanks, self.leading_tokens)
+    def _pooling_at(self, layers: Sequence[int]) -> list[Pooling | None]:
+        return find_pooling(self.model, self.blocks, layers, self._run_on_blanks, self.leading_tokens)
 
     def _run_on_blanks(self) -> None:
         self.output(next(self.parameters()).new_zeros(2, 3, self.image_size, self.image_size))
@@ -156,7 +157,7 @@ class Encoder(nn.Module):
     def literal_fingerprint(self) -> str:
         """Also follows the order of the weights and idle settings. Earlier releases filed all features under it."""
         described = {key: value for key, value in self.architecture.items() if key != "revision"}
-        digest = hashlib.sha256(json.dumps([1, described, *self.depths], sort_keys=True).encode())
+        digest = hashlib.sha256(json.dumps([1, described, *self.layers], sort_keys=True).encode())
         for tensor in self.state_dict().values():
             digest.update(bytes_of(tensor))
         return digest.hexdigest()
@@ -193,7 +194,7 @@ class TransformersEncoder(Encoder):
         config = self.model.config
         described = {key: value for key, value in self.architecture.items() if key not in ("revision", "native_size")}
         described["config"] = deciding_settings(config) | {"model_type": config.model_type}
-        decisive = [described, self.depths, self.widths, weights_digest(self)]
+        decisive = [described, self.layers, self.widths, weights_digest(self)]
         return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
     def output(self, images: Tensor) -> Tensor:

@@ -74,11 +74,11 @@ def tapping(stop_after: int | None = None) -> Iterator[list[Tensor]]:
 def find_pooling(
     model: nn.Module,
     blocks: Sequence[nn.Module],
-    depths: Sequence[int],
+    layers: Sequence[int],
     run: Callable[[], Any],
     leading_tokens: Callable[[int], int],
 ) -> list[Pooling | None]:
-    """How to pool the block at each depth, or None, from a `run` on two square images."""
+    """How to pool the block at each layer, or None, from a `run` on two square images."""
     norms: dict[nn.Module, str] = {each: name for name, each in model.named_modules() if isinstance(each, nn.LayerNorm)}
     calls = _calls_of({*blocks, *norms}, run)
     # A subclass may read its input channels first, so only the plain kind will do.
@@ -98,7 +98,7 @@ def find_pooling(
         norm = norms[final] if final is not None and fits else None
         return Pooling(2 * sizes[-1] if leading else sizes[-1], leading_tokens=leading, norm=norm)
 
-    return [pooling(blocks[depth - 1]) for depth in depths]
+    return [pooling(blocks[layer - 1]) for layer in layers]
 
 
 @torch.no_grad()

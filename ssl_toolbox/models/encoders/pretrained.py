@@ -57,7 +57,7 @@ class EncodedProbe(Probe):
         if blocks is not None and blocks not in (depths or ()):
             raise ConfigError(f"is {blocks}, but it should be one of model.depths.", "blocks")
         if depths:
-            encoder.read_depths(depths)
+            encoder.read_layers(depths)
         all_widths = encoder.widths
         if blocks and not whole_backbone:
             encoder.keep_blocks(blocks)

@@ -21,32 +21,32 @@ _SCORED_ON = {
     "val": "the validation set",
     "untuned": "the labelled images that were kept from fine-tuning. Wrong labels among them lower the figures",
     "labels": "labelled images kept from the student. Wrong labels among them lower the figures. The teacher learnt "
-    "from them, which may flatter the student a little",
+    "from them, which may make the student's accuracy a little too high",
 }
 
 
 def compared(
     lessons: Lessons, models: Mapping[str, Predictor], answers: Mapping[str, Mapping[str, str]]
 ) -> dict[str, Any]:
-    """`models` are "teacher" and "student", and `answers` the class that each gives to each held-out image."""
+    """`models` are "teacher" and "student", and `answers` the class that each gives to each test image."""
     guesses = {name: [answers[name][path] for path in lessons.scored] for name in models}
     if lessons.split == "labels":
         del guesses["teacher"]  # it would only repeat what it was told
         guesses |= {"teacher": lessons.guesses} if lessons.guesses else {}
     hits = {name: _equal(own, list(lessons.scored.values())) for name, own in guesses.items() if own}
-    latencies, units = _latencies(models, next(iter(lessons.taught))), lessons.scored_units
+    latencies, cv_groups = _latencies(models, next(iter(lessons.taught))), lessons.scored_groups
     figures: dict[str, Any] = {"scored_on": lessons.split, "scored": len(lessons.scored), "unseen": len(lessons.unseen)}
     for name, model in models.items():
         weights = list(model.network.parameters())
         figures[name] = {
-            "accuracy": _share(hits[name], units) if name in hits else None,
+            "accuracy": _share(hits[name], cv_groups) if name in hits else None,
             "parameters": sum(each.numel() for each in weights),
             "megabytes": sum(each.nbytes for each in weights) / 1e6,
             "milliseconds": 1000 * latencies[name],
         }
     figures["student_lead"] = figures["agreement"] = None
     if len(hits) == 2:
-        figures["student_lead"] = _percent(paired_gain(hits["student"], hits["teacher"], 0 * units, units))
+        figures["student_lead"] = _percent(paired_gain(hits["student"], hits["teacher"], 0 * cv_groups, cv_groups))
     if lessons.unseen:
         same = _equal(*([answers[name][path] for path in lessons.unseen] for name in models))
         figures["agreement"] = _share(same, torch.arange(len(same)))
@@ -60,7 +60,9 @@ def log_comparison(figures: Mapping[str, Any]) -> None:
         logger.warning("There are too few labels to keep any from the student. Give --test to measure its accuracy.")
     if figures["scored"] and figures["scored_on"] == "labels":
         if figures["teacher"]["accuracy"]:
-            logger.info("The teacher's figure is that of its leave-one-out guesses. --test is the cleaner comparison.")
+            logger.info(
+                "The teacher's figure is that of its cross-validated predictions. --test is the cleaner comparison."
+            )
         else:
             logger.warning("The teacher was trained on those labels, so it has no fair figure. Give --test for one.")
     for name in ("teacher", "student"):
@@ -83,8 +85,8 @@ def _equal(these: Sequence[str], those: Sequence[str]) -> Tensor:
     return torch.tensor([this == that for this, that in zip(these, those, strict=True)])
 
 
-def _share(hits: Tensor, units: Tensor) -> dict[str, float]:
-    return _percent(mean_recall(hits, torch.zeros_like(units), units))
+def _share(hits: Tensor, cv_groups: Tensor) -> dict[str, float]:
+    return _percent(mean_recall(hits, torch.zeros_like(cv_groups), cv_groups))
 
 
 def _percent(shares: Sequence[float]) -> dict[str, float]:

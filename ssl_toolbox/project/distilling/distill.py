@@ -43,7 +43,7 @@ from ssl_toolbox.project.folder import link_best
 
 logger = logging.getLogger(__name__)
 
-_FAMILIAR_IMAGES = 4000
+_REFERENCE_IMAGES = 4000
 
 
 def distill(
@@ -136,18 +136,18 @@ def _steps_within(minutes: float, recipe: dict[str, Any]) -> int:
 def _calibrated_and_compared(
     checkpoint: Path, recipe: dict[str, Any], lessons: Lessons, teacher: Predictor
 ) -> dict[str, Any]:
-    """The student becomes as sure as the teacher is on images that it has not seen, which takes no held-out label."""
+    """The student becomes as sure as the teacher is on images that it has not seen, which takes no test label."""
     student = load(checkpoint, recipe, device=recipe["train"]["device"])
     models, taught = {"teacher": teacher, "student": student}, list(lessons.taught)
-    sample = torch.randperm(len(taught), generator=generator_for(recipe["seed"], "familiar"))[:_FAMILIAR_IMAGES]
-    familiar = [taught[row] for row in sample.tolist()]
-    asked = list(dict.fromkeys([*lessons.scored, *lessons.unseen])) or familiar
+    sample = torch.randperm(len(taught), generator=generator_for(recipe["seed"], "familiar"))[:_REFERENCE_IMAGES]
+    in_distribution = [taught[row] for row in sample.tolist()]
+    asked = list(dict.fromkeys([*lessons.scored, *lessons.unseen])) or in_distribution
     logits = {name: _logits(model, asked) for name, model in models.items()}
     chances = {name: probabilities_of(own, teacher.multi_label) for name, own in logits.items()}
     fit_temperature = temperature_for_sets if teacher.multi_label else temperature_for
     temperature = fit_temperature(logits["student"], _in_order(chances["teacher"], teacher.classes, student.classes))
-    batches = (batch for _, batch in ImageBatches(familiar, student.preprocessing, "Calibrating"))
-    calibrate(checkpoint, student.network, batches, lessons.units[sample], temperature)
+    batches = (batch for _, batch in ImageBatches(in_distribution, student.preprocessing, "Calibrating"))
+    calibrate(checkpoint, student.network, batches, lessons.cv_groups[sample], temperature)
     answers = {name: dict(zip(asked, model.names_of(chances[name]), strict=True)) for name, model in models.items()}
     return compared(lessons, models, answers)
 

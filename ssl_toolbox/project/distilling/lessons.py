@@ -16,7 +16,7 @@ from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.data.tables.corrections import read_corrections
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.probe.ood import UNKNOWN
-from ssl_toolbox.project.abstaining import independent_units
+from ssl_toolbox.project.abstaining import independent_groups
 from ssl_toolbox.project.advice import Advice
 from ssl_toolbox.project.folder import ANSWERS, HELD_OUT, correction_files, filled_in, has_answers
 from ssl_toolbox.project.label_texts import as_texts
@@ -36,19 +36,19 @@ class Lessons:
 
     Attributes:
         taught: the student's training images, each with its label, or "" if only the teacher speaks for it.
-        units: for each of those, a number that its copies and its group share.
+        cv_groups: for each of those, a number that its near-duplicates and its group share.
         scored: the images that accuracy is measured on, with their labels.
-        scored_units: the same numbers for those.
+        scored_groups: the same numbers for those.
         split: where they come from: "test", "val", "untuned" if they were kept from the teacher's fine-tuning, or
             "labels" if they were taken from those that it learnt from.
-        guesses: with "labels", what the teacher would have said of each without it; None if that cannot be known.
+        predictions: with "labels", what the teacher would have said of each without it; None if that cannot be known.
         unseen: images whose labels neither model had, and that the student never sees.
     """
 
     taught: dict[str, str]
-    units: Tensor
+    cv_groups: Tensor
     scored: dict[str, str]
-    scored_units: Tensor
+    scored_groups: Tensor
     split: str
     guesses: list[str] | None
     unseen: list[str]
@@ -78,30 +78,34 @@ def lessons_of(run: Path, plan: Plan, teacher: Predictor, test: str | Path | Non
     if advice.solution is None:
         raise DataError(f"the data of {run} has labels in fewer than two classes. Label more images.")
 
-    found, units = advice.found, advice.solution.units
-    rows = advice.label_rows(advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist()))[: len(units)]
+    found, cv_groups = advice.found, advice.solution.cv_groups
+    rows = advice.label_rows(advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist()))[: len(cv_groups)]
     is_trusted = torch.tensor([row.source in ("given", "corrected") for row in rows])
-    is_stranger = ~is_trusted & (advice.unknown_scores > UNKNOWN)
+    is_ood = ~is_trusted & (advice.unknown_scores > UNKNOWN)
     split: str = next((name for name in ("test", "val") if name in found.data.splits), "")
     if split:
         scored, guesses = _labels_by_path(found.data.splits[split], found.data.classes), None
-        scored_units, unseen_paths = torch.arange(len(scored)), list(scored)
+        scored_groups, unseen_paths = torch.arange(len(scored)), list(scored)
         is_kept_back = torch.tensor([row.path in scored for row in rows])
         if leaks := [copy for copy, original in leaks_in(advice, split) if copy != original]:
-            logger.warning("%d %s images nearly duplicate training images, which flatters both.", len(leaks), split)
+            logger.warning(
+                "Data leakage: %d %s images nearly duplicate training images, so both accuracies are too high.",
+                len(leaks),
+                split,
+            )
     else:
         if (run / HELD_OUT).exists():
             split, guesses = "untuned", None
             scoring, unseen = _kept_from_finetuning(run / HELD_OUT, advice)
         else:
-            # Suspect labels too: they are those that the teacher disputes, so leaving them out would flatter it.
-            scoring, unseen = _kept_back(advice.labels, units, is_trusted, ~is_stranger, seed)
+            # Suspect labels too: they are those that the teacher disputes, so leaving them out would favour it.
+            scoring, unseen = _kept_back(advice.labels, cv_groups, is_trusted, ~is_ood, seed)
             split, guesses = "labels", _leave_one_out_guesses(advice, teacher, scoring)
         scored = {rows[row].path: rows[row].label for row in scoring.tolist()}
-        scored_units, unseen_paths = units[scoring], [rows[row].path for row in unseen.tolist()]
-        is_kept_back = torch.isin(units, units[torch.cat([scoring, unseen])])
+        scored_groups, unseen_paths = cv_groups[scoring], [rows[row].path for row in unseen.tolist()]
+        is_kept_back = torch.isin(cv_groups, cv_groups[torch.cat([scoring, unseen])])
 
-    chosen = (~is_stranger & ~is_kept_back).nonzero()[:, 0]
+    chosen = (~is_ood & ~is_kept_back).nonzero()[:, 0]
     taught = {rows[row].path: rows[row].label if is_trusted[row] else "" for row in chosen.tolist()}
     if not any(taught.values()):
         raise DataError(f"every labelled image of {run} is in the {split} set. Give --test other images.")
@@ -111,10 +115,10 @@ def lessons_of(run: Path, plan: Plan, teacher: Predictor, test: str | Path | Non
         f"{len(taught):,}",
         f"{sum(map(bool, taught.values())):,}",
         f"{sum(row.source == 'suspect' for row in rows):,}",
-        f"{int(is_stranger.sum()):,}",
+        f"{int(is_ood.sum()):,}",
     )
     return Lessons(
-        taught, independent_units(advice.solution)[chosen], scored, scored_units, split, guesses, unseen_paths
+        taught, independent_groups(advice.solution)[chosen], scored, scored_groups, split, guesses, unseen_paths
     )
 
 
@@ -132,15 +136,15 @@ def _kept_from_finetuning(table: Path, advice: Advice) -> tuple[Tensor, Tensor]:
 
 
 def _kept_back(
-    labels: Tensor, units: Tensor, is_trusted: Tensor, is_familiar: Tensor, seed: int
+    labels: Tensor, cv_groups: Tensor, is_trusted: Tensor, is_in_distribution: Tensor, seed: int
 ) -> tuple[Tensor, Tensor]:
-    """Labelled rows and unlabelled ones, in whole units. Every class keeps most of its trusted labels."""
+    """Labelled rows and unlabelled ones, in whole groups. Every class keeps most of its trusted labels."""
     rows_of = defaultdict(list)
-    for row in (is_familiar | (labels != NO_LABEL)).nonzero()[:, 0].tolist():
-        rows_of[int(units[row])].append(row)
+    for row in (is_in_distribution | (labels != NO_LABEL)).nonzero()[:, 0].tolist():
+        rows_of[int(cv_groups[row])].append(row)
     one_in = max(_ONE_LABEL_IN, int(is_trusted.sum()) // _MOST_LABELS)
     room = Counter({label: count // one_in for label, count in Counter(labels[is_trusted].tolist()).items()})
-    room[NO_LABEL] = min(_MOST_UNLABELED, int((is_familiar & (labels == NO_LABEL)).sum()) // _ONE_UNLABELED_IN)
+    room[NO_LABEL] = min(_MOST_UNLABELED, int((is_in_distribution & (labels == NO_LABEL)).sum()) // _ONE_UNLABELED_IN)
     candidates, listed = list(rows_of.values()), labels.tolist()
     scoring, unseen = list[int](), list[int]()
     for number in torch.randperm(len(candidates), generator=generator_for(seed, "kept back")).tolist():
@@ -156,7 +160,7 @@ def _leave_one_out_guesses(advice: Advice, teacher: Predictor, rows: Tensor) -> 
     """They speak only for a model that is today's solved classifier: not tuned, and not fitted to other labels."""
     if advice.solution is None or not teacher.config["data"].get("cache_features"):
         return None
-    if advice.found.encoder and list(teacher.config["model"].get("depths") or ()) != list(advice.found.encoder.depths):
+    if advice.found.encoder and list(teacher.config["model"].get("depths") or ()) != list(advice.found.encoder.layers):
         return None  # as in a folder of an earlier release
     features = advice.found.features[advice.solution.rows[:_MOST_LABELS]].float()
     columns = [teacher.classes.index(name) for name in advice.names]

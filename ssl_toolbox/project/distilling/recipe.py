@@ -74,7 +74,7 @@ def student_recipe(
         ),
         "scheduler": dict(type="cosine", num_warmup_steps=steps // 10),
         "amp": {"dtype": "auto"},
-        "evaluation": {"report": "last"},  # the held-out images must not pick a checkpoint
+        "evaluation": {"report": "last"},  # the test images must not pick a checkpoint
         "ckpt": {"minutes": 5.0, "keep": 1},
         "log": {"interval": max(1, steps // 20), "tensorboard": False},
     }

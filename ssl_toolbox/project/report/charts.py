@@ -32,7 +32,7 @@ class Histogram(NamedTuple):
 
 
 class ClassRow(NamedTuple):
-    """`recall` is in percent, and None for a class with no held-out label."""
+    """`recall` is in percent, and None for a class with no cross-validated label."""
 
     name: str
     labeled: int
@@ -99,7 +99,7 @@ def matrix(confusion: Tensor, classes: Sequence[str], most: int) -> Matrix:
 
 
 class LabelSummary(NamedTuple):
-    """One label of a set in which an image may have several. `precision` is the held-out average precision."""
+    """One label of a set in which an image may have several. `precision` is the cross-validated average precision."""
 
     name: str
     labeled: int

@@ -77,7 +77,7 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
         "annotators": _both_ends(findings.annotators, _TABLE_ROWS),
         "unlike": strangest,
         "conflicts": conflicting,
-        "copies": identical,
+        "duplicates": identical,
         "leaks": leaks,
         "leaked_images": len({test_image for test_image, _ in findings.leaks}),
         "unreadable": _first(list(findings.unreadable.items()), _TABLE_ROWS),

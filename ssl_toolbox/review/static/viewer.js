@@ -39,7 +39,7 @@ export async function drawViewer() {
   if (tile !== model.current) return;
   $("viewer-name").title = plain(details.path);
   fill($("reason"), reasons(tile, details).map((line) => el("p", {}, line)));
-  fill($("related"), strip("Near-identical images", details.copies), strip("Nearest labelled images", details.nearest));
+  fill($("related"), strip("Near-duplicates", details.copies), strip("Nearest labelled images", details.nearest));
 }
 
 function showImage(tile) {
@@ -85,8 +85,8 @@ function reasons(tile, { guess, confidence, wrong, suggested, nearest, copies })
   } else if (label) lines.push(["Labelled ", name(label), " in your files."], tally(label));
   else if (tile.unknown) lines.push(["It is unlike every class. The closest is ", name(guess), "."]);
   else if (tile.byNames) lines.push(["Model-labelled as ", name(guess), " from the class names. That is not an answer until you accept it."]);
-  else if (guess) lines.push(["No label yet. The model guesses ", name(guess), `, and is ${percent(confidence)} sure.`], tally(guess));
-  else lines.push("No label yet, and no model to guess one.");
+  else if (guess) lines.push(["No label yet. The model predicts ", name(guess), `, and is ${percent(confidence)} sure.`], tally(guess));
+  else lines.push("No label yet, and no model to predict one.");
   if (conflict) lines.push(["A near-identical image is labelled ", name(conflict.label), "."]);
   return lines.filter(Boolean);
 }

@@ -11,12 +11,12 @@ export const QUEUES = {
   },
   next: {
     title: "Label next",
-    hint: "Grouped by the model's guess. Put the exceptions right, then accept the rest.",
+    hint: "Grouped by the model's prediction. Put the exceptions right, then accept the rest.",
     empty: ["No image is waiting for a label", "Each has one, or is a near copy of one that has. To add images, run fit again."],
   },
   duplicates: {
     title: "Duplicates",
-    hint: "Near-identical images. Accepting drops the extra copies, and gives conflicting ones the same label.",
+    hint: "Near-duplicates. Accepting keeps one image of each group, and gives conflicting ones the same label.",
     empty: ["No duplicates to settle", "Near-identical images would appear here, with conflicting labels first."],
   },
   unknown: {
@@ -39,7 +39,7 @@ export const QUEUES = {
 export const WORK = ["suspects", "next", "duplicates", "unknown"];
 
 const FIRST_HINT = "A varied first batch. Select the images of one kind and give them a class, creating it as you go.";
-const NAMES_HINT = "Some guesses are model-labelled from the class names. None counts until you accept it.";
+const NAMES_HINT = "Some predictions are model-labelled from the class names. None counts until you accept it.";
 const PARTS = {
   given: ["Given", "Labelled so in your files.", "No label of this class is unchecked"],
   predicted: ["Predicted", "Unlabelled, and predicted so.", "No image is predicted as this class"],
@@ -68,7 +68,7 @@ function wordsOf(view, tiles) {
   }
   if (view.queue === "search") {
     const empty = ["No file has that in its name", "The search reads the name of each file and of its folder."];
-    return { title: ["Files named “", name(view.text), "”"], hint: "Grouped by label, or by the model's guess.", empty };
+    return { title: ["Files named “", name(view.text), "”"], hint: "Grouped by label, or by the model's prediction.", empty };
   }
   const words = QUEUES[view.queue];
   if (view.queue !== "next") return words;

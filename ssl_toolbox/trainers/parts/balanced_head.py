@@ -19,10 +19,11 @@ class BalancedHead(Term):
     """A second head that learns from balanced draws, and makes the predictions (Lee et al., 2021, arXiv 2110.10368).
 
     A labelled sample of a class with n labels enters its loss with the probability min(n) / n. It also learns from its
-    own confident guesses, if the trainer has unlabelled views. For those, the probability falls from 1 to the same.
+    own confident pseudo-labels, if the trainer has unlabelled views. For those, the probability falls from 1 to the
+    same.
 
     Args:
-        threshold: the confidence that a guess needs.
+        threshold: the confidence that a pseudo-label needs.
     """
 
     name = "balanced"
@@ -53,10 +54,12 @@ class BalancedHead(Term):
             return loss
         outputs = step.outputs_u or model.joint(step.data_u.views[:2])
         weak, strong = (self.network.answer(each.features).logits for each in (outputs[0], outputs[:2][-1]))
-        confidence, guess = weak.detach().softmax(1).max(1)
+        confidence, pseudo_label = weak.detach().softmax(1).max(1)
         passes = confidence >= self.threshold
-        step.observe(step.data_u, guess, passes, name=self.name)
-        return loss + _drawn_loss(strong, guess, passes * (1 - step.progress * (1 - self.chances[guess])), step)
+        step.observe(step.data_u, pseudo_label, passes, name=self.name)
+        return loss + _drawn_loss(
+            strong, pseudo_label, passes * (1 - step.progress * (1 - self.chances[pseudo_label])), step
+        )
 
 
 def _drawn_loss(logits: Tensor, labels: Tensor, chances: Tensor, step: Step) -> Tensor:

@@ -18,9 +18,9 @@ def choose_candidates(rule: CandidateRule, outputs: Sequence[Output], labels: Te
     """
     if rule == "all":
         return available
-    guess1, guess2 = (output.logits.argmax(1) for output in outputs)
-    disputed = guess1 != guess2
+    prediction1, prediction2 = (output.logits.argmax(1) for output in outputs)
+    disputed = prediction1 != prediction2
     if rule == "disagree_or_wrong":
-        disputed |= guess1 != labels
+        disputed |= prediction1 != labels
     candidates = disputed & available
     return torch.where(candidates.any(), candidates, available)  # an `if` would wait for the device

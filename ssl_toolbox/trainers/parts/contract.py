@@ -29,7 +29,7 @@ class Needs:
         ema: the run must keep an EMA of the model.
         maps: the model should give its last feature map, as `Output.maps["last_map"]`.
         batch_factor: labelled batches are this many times the configured size, to choose from.
-        multi_label: it can also learn from several labels an image, given as multi-hot rows. A subclass of a
+        multi_label: it can also learn from multi-label data, given as multi-hot rows. A subclass of a
             trainer does not inherit this, and must declare it again.
         validation: each pass also gets a batch of validation samples, unaugmented, as `step.data_val`.
         all_logits: False if it reads labelled logits only through `supervised_loss` or `score`, so that it works under

@@ -77,20 +77,20 @@ class NoiseRateEstimator(Part):
     latest: Tensor
 
     def setup(self, model: Network, run: RunInfo) -> None:
-        held_out = torch.randperm(run.num_labeled)[: max(1, min(2000, run.num_labeled // 5))]
+        validation = torch.randperm(run.num_labeled)[: max(1, min(2000, run.num_labeled // 5))]
         self.num_classes, self.last_step = run.num_classes, run.total_steps // 2
-        if len(held_out) < 10 * run.num_classes:
+        if len(validation) < 10 * run.num_classes:
             logger.warning(
                 "noise_rate='auto' has only %d samples to judge %d classes by. It is likely to count the networks' own "
                 "mistakes as noise, and to drop good labels. Give noise_rate a number, even a rough one.",
-                *(len(held_out), run.num_classes),
+                *(len(validation), run.num_classes),
             )
         # Slot 0 takes the samples that are not held out, and is wiped after each write.
         slots = torch.zeros(run.num_labeled, dtype=torch.long)
-        slots[held_out] = torch.arange(1, len(held_out) + 1)
+        slots[validation] = torch.arange(1, len(validation) + 1)
         self.register_buffer("slots", slots)
-        self.register_buffer("labels", F.pad(run.labels[held_out], (1, 0)))
-        self.register_buffer("latest", torch.zeros(len(held_out) + 1, 3))
+        self.register_buffer("labels", F.pad(run.labels[validation], (1, 0)))
+        self.register_buffer("latest", torch.zeros(len(validation) + 1, 3))
 
     def holds_out(self, batch: Batch, step: Step) -> Tensor:
         return (self.slots[batch.indices] > 0) & (step.index <= self.last_step)
@@ -101,13 +101,17 @@ class NoiseRateEstimator(Part):
             # Without the margin, which counts against the given label.
             each = [output.network.answer(output.features).logits.softmax(1) for output in outputs]
             probabilities = torch.stack(each).mean(0).nan_to_num()
-            confidence, guess = probabilities.max(1)
-            rows = torch.stack([confidence, guess.float(), probabilities.gather(1, batch.labels[:, None])[:, 0]], 1)
+            confidence, prediction = probabilities.max(1)
+            rows = torch.stack(
+                [confidence, prediction.float(), probabilities.gather(1, batch.labels[:, None])[:, 0]], 1
+            )
             self.latest[self.slots[step.gather(batch.indices)]] = step.gather(rows)
             self.latest[0] = 0
-        confidence, guess, own = self.latest.T
-        seen, guess = confidence > 0, guess.long()
-        total, count = own.new_zeros(2, self.num_classes).index_add_(1, self.labels, torch.stack([own, seen]))[:, guess]
+        confidence, prediction, own = self.latest.T
+        seen, prediction = confidence > 0, prediction.long()
+        total, count = own.new_zeros(2, self.num_classes).index_add_(1, self.labels, torch.stack([own, seen]))[
+            :, prediction
+        ]
         # One more sample at the overall mean gives a threshold to classes with few held-out samples, or none.
         confident = seen & (confidence * (count + 1) >= total + own.sum() / seen.sum().clamp(min=1))
-        return (confident & (guess != self.labels)).sum() / confident.sum().clamp(min=1)
+        return (confident & (prediction != self.labels)).sum() / confident.sum().clamp(min=1)

@@ -12,7 +12,7 @@ from ssl_toolbox.trainers.parts.alignment import AverageAlignment, RunningAverag
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step
 
 
-class Guesses(NamedTuple):
+class WeakPredictions(NamedTuple):
     """What a policy judges: predictions for the unlabelled samples at `indices`. Nothing here has a gradient."""
 
     probabilities: Tensor
@@ -21,8 +21,8 @@ class Guesses(NamedTuple):
 
 
 class Policy(Part):
-    def forward(self, guesses: Guesses, step: Step) -> Tensor:
-        """A weight from 0 to 1 for each guess."""
+    def forward(self, predictions: WeakPredictions, step: Step) -> Tensor:
+        """A weight from 0 to 1 for each pseudo-label."""
         raise NotImplementedError
 
 
@@ -33,12 +33,12 @@ class FixedThreshold(Policy):
         super().__init__()
         self.threshold = threshold
 
-    def forward(self, guesses: Guesses, step: Step) -> Tensor:
-        return (guesses.probabilities.amax(1) >= self.threshold).float()
+    def forward(self, predictions: WeakPredictions, step: Step) -> Tensor:
+        return (predictions.probabilities.amax(1) >= self.threshold).float()
 
 
 def confident_labels(probabilities: Tensor, threshold: float) -> Tensor:
-    """For several labels a sample: 1 or 0 where that side of a label reaches `threshold`, and else `NO_LABEL`."""
+    """For multi-label data: 1 or 0 where that side of a label reaches `threshold`, and else `NO_LABEL`."""
     confidence = torch.maximum(probabilities, 1 - probabilities)
     return (probabilities > 0.5).long().where(confidence >= threshold, NO_LABEL)
 
@@ -56,13 +56,13 @@ class CurriculumThreshold(Policy):
         self.num_classes = run.num_classes
         self.register_buffer("memory", torch.full((run.num_unlabeled,), NO_LABEL))
 
-    def forward(self, guesses: Guesses, step: Step) -> Tensor:
-        confidence, guess = guesses.probabilities.max(1)
-        mask = confidence >= self.thresholds()[guess]
-        confident = step.gather(guess.where(confidence >= self.threshold, NO_LABEL))
+    def forward(self, predictions: WeakPredictions, step: Step) -> Tensor:
+        confidence, pseudo_label = predictions.probabilities.max(1)
+        mask = confidence >= self.thresholds()[pseudo_label]
+        confident = step.gather(pseudo_label.where(confidence >= self.threshold, NO_LABEL))
         # A sample can occur twice in a step. Unlike an assignment, a maximum settles that alike on every rank.
         latest = torch.full_like(self.memory, NO_LABEL).scatter_reduce(
-            0, step.gather(guesses.indices), confident, "amax"
+            0, step.gather(predictions.indices), confident, "amax"
         )
         self.memory.copy_(latest.where(latest != NO_LABEL, self.memory))
         return mask.float()
@@ -89,19 +89,19 @@ class AdaptiveThreshold(RunningAverages, Policy):
         self.register_buffer("class_means", self.level.repeat(run.num_classes))
         self.register_buffer("class_shares", self.level.repeat(run.num_classes))
 
-    def forward(self, guesses: Guesses, step: Step) -> Tensor:
-        self.update(step.gather(guesses.probabilities), step)
+    def forward(self, predictions: WeakPredictions, step: Step) -> Tensor:
+        self.update(step.gather(predictions.probabilities), step)
         step.log("threshold", self.level.clone())
-        confidence, guess = guesses.probabilities.max(1)
-        return (confidence >= self.thresholds()[guess]).float()
+        confidence, pseudo_label = predictions.probabilities.max(1)
+        return (confidence >= self.thresholds()[pseudo_label]).float()
 
     def update(self, probabilities: Tensor, step: Step) -> None:
-        confidence, guess = probabilities.max(1)
+        confidence, pseudo_label = probabilities.max(1)
         self.follow(self.level, confidence.quantile(0.8) if self.use_quantile else confidence.mean(), step)
         if self.clip:
             self.level.clamp_(max=0.95)
         self.follow(self.class_means, probabilities.mean(0), step)
-        self.follow(self.class_shares, _histogram(guess, len(self.class_shares)) / len(guess), step)
+        self.follow(self.class_shares, _histogram(pseudo_label, len(self.class_shares)) / len(pseudo_label), step)
 
     def thresholds(self) -> Tensor:
         return self.level * (self.class_means / self.class_means.max())
@@ -121,10 +121,10 @@ class GaussianWeights(RunningAverages, Policy):
         self.register_buffer("mean", torch.tensor(1 / run.num_classes))
         self.register_buffer("variance", torch.ones(()))
 
-    def forward(self, guesses: Guesses, step: Step) -> Tensor:
-        probabilities = guesses.probabilities
+    def forward(self, predictions: WeakPredictions, step: Step) -> Tensor:
+        probabilities = predictions.probabilities
         if self.align is not None:
-            probabilities = self.align(probabilities, guesses.labeled_logits, step)
+            probabilities = self.align(probabilities, predictions.labeled_logits, step)
         confidence = probabilities.amax(1)
         everyone = step.gather(confidence)
         self.follow(self.mean, everyone.mean(), step)

@@ -17,7 +17,7 @@ from ssl_toolbox.trainers.parts.contract import Needs, Step
 
 BATCH_SIZES = 8  # kernels are chosen, and compiled, for each size of batch, so a batch takes only a few
 
-Guess = Callable[[Output, Tensor | None, Batch, Step], tuple[Tensor, Tensor]]
+PseudoLabeler = Callable[[Output, Tensor | None, Batch, Step], tuple[Tensor, Tensor]]
 """From the weak view's output and the labelled logits, if there are any yet, to class probabilities and a mask."""
 
 
@@ -36,7 +36,7 @@ class ViewPasses(Trainer):
     Args:
         separate_weak_pass: run the weak view in a gradient-free pass of its own. This is faster, and changes only
             which images share batch statistics.
-        pseudo_with_ema: take the guesses from the EMA.
+        pseudo_with_ema: take the pseudo-labels from the EMA.
         skip_rejected: after such a pass, leave out the strong views whose weight is zero. This too changes only
             which images share batch statistics, and costs one host read a step.
         curriculum: grow the unlabelled batch over the run, and the weight of its loss with it (Chen et al., 2023,
@@ -61,12 +61,14 @@ class ViewPasses(Trainer):
         self.skip_rejected, self.curriculum = skip_rejected, curriculum
         self.needs = replace(self.needs, ema=pseudo_with_ema)
 
-    def forward_and_guess(self, data_x: Batch, data_u: Batch, model: Network, step: Step, guess: Guess) -> Passed:
-        """All of a step's passes. It calls `guess` itself, as the mask may decide which strong views are run."""
+    def run_passes(
+        self, data_x: Batch, data_u: Batch, model: Network, step: Step, pseudo_label: PseudoLabeler
+    ) -> Passed:
+        """All of a step's passes. It calls `pseudo_label` itself, as the mask may decide which strong views are run."""
         if not self.skip_rejected:
             labeled, weak, strong = self.forward_views(data_x, data_u, model, step)
-            return Passed(labeled, strong, *guess(weak, labeled.logits.detach(), data_u, step))
-        probabilities, mask = guess(self.weak_alone(data_u, model, step), None, data_u, step)
+            return Passed(labeled, strong, *pseudo_label(weak, labeled.logits.detach(), data_u, step))
+        probabilities, mask = pseudo_label(self.weak_alone(data_u, model, step), None, data_u, step)
         rows = accepted_rows(mask)
         labeled, strong = model.joint([data_x.views[0], data_u.views[-1][rows]], data_x.labels)
         return Passed(labeled, strong, probabilities[rows], mask[rows])

@@ -217,13 +217,26 @@ def test_the_lock_holds_within_a_process_and_survives_reading_the_log(tmp_path):
     assert train(tiny(), tmp_path / "run").metrics["step"] == 8
 
 
-def test_a_file_system_without_locks_draws_a_warning(finished, monkeypatch, warnings_logged):
+def claim_and_release(out):
+    with RunFolder(out):
+        pass
+
+
+def test_an_unused_folder_is_removed_where_open_files_can_be_deleted(tmp_path):
+    with Ranks(1, claim_and_release, tmp_path / "run") as ranks:  # whose process is free of Windows's rules
+        ranks.results()
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_draws_a_warning(finished, monkeypatch, warnings_logged, code):
     def refuse(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+        raise OSError(code, "No locks available")
 
     monkeypatch.setattr("fcntl.flock", refuse)
     train(tiny(), finished, resume=True)
     assert "cannot be locked (No locks available)" in warnings_logged()
+    assert not list(finished.glob(".*"))
 
 
 def test_resuming_an_earlier_checkpoint_in_place_is_refused(finished):

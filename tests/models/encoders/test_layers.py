@@ -85,7 +85,7 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def encoder(saved, kind):
     encoder = load_encoder(saved[kind][0])
-    encoder.read_depths(encoder.usual_depths())
+    encoder.read_layers(encoder.usual_layers())
     return encoder
 
 
@@ -130,7 +130,7 @@ def test_depths_are_the_librarys_hidden_states_and_then_the_usual_features(kind,
 @EVERY_KIND
 def test_a_cut_copy_gives_the_first_depths_and_keeps_no_idle_weight(kind, encoder):
     expected, cut = encoder(IMAGES), copy.deepcopy(encoder)
-    cut.keep_blocks(encoder.depths[1])
+    cut.keep_blocks(encoder.layers[1])
     features = cut(IMAGES)
     torch.testing.assert_close(features, expected[:, : sum(WIDTHS[kind][:2])])
     features.sum().backward()

@@ -111,7 +111,7 @@ def test_weights_are_stored_as_published_and_come_back_without_the_later_blocks(
     encoder = load_encoder(family)
     rebuilt = rebuild_encoder(encoder.architecture)
     for each in (encoder, rebuilt):
-        each.read_depths([1, 2])
+        each.read_layers([1, 2])
         each.keep_blocks(1)
     with published_names():
         stored = encoder.state_dict()
