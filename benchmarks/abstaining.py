@@ -1,8 +1,9 @@
-"""Whether a `fit` model of Flowers turns away the other photo sets, in `predict --abstain` and as an ONNX file.
+"""Whether a `fit` model of Flowers rejects out-of-distribution images, in `predict --abstain` and as an ONNX file.
 
     python benchmarks/abstaining.py DATA_ROOT OUT
 
-It has 10 labels a class and the other training photos unlabelled. The ONNX file is run by the program of the docs.
+It has 10 labels a class and the other training photos unlabelled. The out-of-distribution (OOD) images come from the
+other photo sets. The ONNX file is run by the example in docs/guides/deploy.md.
 """
 
 import argparse
@@ -17,8 +18,8 @@ import onnxruntime
 
 import ssl_toolbox
 
-FLOWERS_HELD_OUT, STRANGERS_PER_SET, LABELS_PER_CLASS = 734, 300, 10
-DOCS = Path(__file__).parents[1] / "docs/deploying.md"
+TEST_FLOWERS, OOD_PER_SET, LABELS_PER_CLASS = 734, 300, 10
+DOCS = Path(__file__).parents[1] / "docs/guides/deploy.md"
 
 
 def onnx_answers(file: Path, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,17 +40,17 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     options = parser.parse_args()
     paths, classes = image_sets.shuffled(options.root, "flowers")
-    train, truth = paths[:-FLOWERS_HELD_OUT], classes[:-FLOWERS_HELD_OUT]
+    train, truth = paths[:-TEST_FLOWERS], classes[:-TEST_FLOWERS]
     labels = [name if (truth[:row] == name).sum() < LABELS_PER_CLASS else None for row, name in enumerate(truth)]
     run = ssl_toolbox.fit((list(train), labels), options.out, image_size=image_sets.IMAGE_SIZE).out
     file = ssl_toolbox.export(run)
-    sets = {name: image_sets.shuffled(options.root, name)[0][-STRANGERS_PER_SET:] for name in image_sets.FOLDERS}
-    sets["flowers"] = paths[-FLOWERS_HELD_OUT:]
+    sets = {name: image_sets.shuffled(options.root, name)[0][-OOD_PER_SET:] for name in image_sets.FOLDERS}
+    sets["flowers"] = paths[-TEST_FLOWERS:]
     print("| Images | Count | Rejected by `predict` | By the ONNX file | Same answer |\n|---|---|---|---|---|")
     for name, files in sets.items():
         answers = np.array([row["label"] for row in ssl_toolbox.predict(run, list(files), abstain=True).rows])
-        guesses, scores = onnx_answers(file, files)
-        shares = [answers == "", scores > 0.5, answers == np.where(scores > 0.5, "", guesses)]
+        predictions, scores = onnx_answers(file, files)
+        shares = [answers == "", scores > 0.5, answers == np.where(scores > 0.5, "", predictions)]
         print(f"| {name} | {len(files)} | {' | '.join(f'{each.mean():.1%}' for each in shares)} |", flush=True)
 
 

@@ -22,8 +22,8 @@ def accuracy(classifier: FeatureClassifier, features: np.ndarray, images: image_
     rng, labels = np.random.default_rng(seed), np.full(len(images), -1)
     for each in np.unique(images.truth):
         labels[rng.choice(np.flatnonzero(images.truth == each), LABELS_PER_CLASS, replace=False)] = each
-    guesses = classifier.fit(features, labels).predict(features)
-    return 100 * float((guesses == images.truth)[labels < 0].mean())
+    predictions = classifier.fit(features, labels).predict(features)
+    return 100 * float((predictions == images.truth)[labels < 0].mean())
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
     reduced = in_bf16(encoder.embed_crops, torch.device("cpu"))
     ratios = [seconds_per_image(encoder, encoder.embed_crops) / seconds_per_image(encoder, reduced) for _ in range(7)]
     print(f"bf16 is {np.median(ratios):.1f} times as fast ({min(ratios):.1f} to {max(ratios):.1f}).\n", flush=True)
-    print("| Set | Error of the worst depth | Accuracy in fp32 | Change in bf16 |\n|---|---|---|---|")
+    print("| Set | Error of the worst layer | Accuracy in fp32 | Change in bf16 |\n|---|---|---|---|")
     for name in image_sets.FOLDERS:
         images = image_sets.sample(root, name)
         crops = [encoder.crop(image_sets.READING.load(str(path))) for path in images.paths]

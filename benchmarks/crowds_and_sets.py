@@ -1,8 +1,8 @@
-"""`FeatureClassifier` beside cleanlab, on real votes and on images with several labels.
+"""`FeatureClassifier` beside cleanlab, on real votes and on multi-label images.
 
     python benchmarks/crowds_and_sets.py DATA_ROOT [--draws 10]
 
-DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`. The peers read the last block's features,
+DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`. The peers read the last layer's features,
 through logistic probes whose penalty is cross-validated on the given labels.
 """
 
@@ -30,7 +30,7 @@ def tuned_probe(features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
 
 
 def for_peers(images: image_sets.ImageSet) -> np.ndarray:
-    features = images.last_block.astype(np.float32)
+    features = images.last_layer.astype(np.float32)
     return normalize(features - features.mean(0))
 
 
@@ -41,14 +41,14 @@ def crowd(root: Path) -> dict[str, float]:
     votes = listed.pivot_table("label", "path", "annotator", "first")
     votes = votes.loc[[path.relative_to(folder).as_posix() for path in images.paths]].reset_index(drop=True)
     features, majority = for_peers(images), get_majority_vote_label(votes)
-    held_out = cross_val_predict(tuned_probe(features, majority), features, majority, cv=5, method="predict_proba")
-    crowdlab = get_label_quality_multiannotator(votes, held_out, verbose=False)["label_quality"]["consensus_label"]
+    cv_probs = cross_val_predict(tuned_probe(features, majority), features, majority, cv=5, method="predict_proba")
+    crowdlab = get_label_quality_multiannotator(votes, cv_probs, verbose=False)["label_quality"]["consensus_label"]
     ours = FeatureClassifier(images.widths).fit(images.features, votes=votes).consensus()[0]
     found = {"Majority": majority, "CROWDLAB": crowdlab.to_numpy(), "`fit`": ours}
     return {name: 100 * (labels == images.truth).mean() for name, labels in found.items()}
 
 
-def label_sets(images: image_sets.ImageSet, truth: np.ndarray, seed: int) -> dict[str, float]:
+def multi_label(images: image_sets.ImageSet, truth: np.ndarray, seed: int) -> dict[str, float]:
     rng = np.random.default_rng(seed)
     train, test = np.split(rng.permutation(len(images)), [TRAINING])
     features, classifier = for_peers(images), FeatureClassifier(images.widths)
@@ -63,8 +63,8 @@ def label_sets(images: image_sets.ImageSet, truth: np.ndarray, seed: int) -> dic
     given[toggled, rng.integers(given.shape[1], size=toggled.sum())] ^= 1
     probes = [tuned_probe(features[train], column) for column in given.T]
     pairs = list(zip(probes, given.T, strict=True))
-    held_out = [cross_val_predict(probe, features[train], y, cv=5, method="predict_proba")[:, 1] for probe, y in pairs]
-    theirs = find_label_issues([row.nonzero()[0].tolist() for row in given], np.stack(held_out, 1), n_jobs=1)
+    cv_probs = [cross_val_predict(probe, features[train], y, cv=5, method="predict_proba")[:, 1] for probe, y in pairs]
+    theirs = find_label_issues([row.nonzero()[0].tolist() for row in given], np.stack(cv_probs, 1), n_jobs=1)
     classifier.fit(images.features[train], given)
     ours = np.isin(np.arange(TRAINING), [issue.row for issue in classifier.label_issues()])
     figures = {
@@ -94,7 +94,7 @@ def main() -> None:
     table = pd.read_csv(folder / "labels_onehot.csv", index_col="path")
     table = table.iloc[np.random.default_rng(12345).permutation(len(table))[-image_sets.SAMPLE_SIZE :]]
     images = image_sets.encoded(np.array([folder / path for path in table.index]), np.zeros(len(table)))
-    draws = pd.DataFrame([label_sets(images, table.to_numpy(), seed) for seed in range(options.draws)])
+    draws = pd.DataFrame([multi_label(images, table.to_numpy(), seed) for seed in range(options.draws)])
     for name, values in draws.items():
         print(f"Scenes. {name} {values.mean():.1f} ± {values.std():.1f}")
 

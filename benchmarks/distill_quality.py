@@ -95,11 +95,11 @@ def main() -> None:
         names = [each.name for each in session.get_outputs()]
         answers = zip(*(session.run(names, {"input": batch.numpy()}) for batch in images), strict=True)
         outputs = dict(zip(names, map(np.concatenate, answers), strict=True))
-        guesses = np.array(stored["classes"])[outputs["probabilities"].argmax(1)]
+        predictions = np.array(stored["classes"])[outputs["probabilities"].argmax(1)]
         kept = f"{100 * np.mean(outputs['unknown_score'] <= 0.5):.1f}" if "unknown_score" in outputs else ""
         size, whole = files[name].stat().st_size, files["teacher"].stat().st_size
         print(
-            f"| {name} | {100 * np.mean(guesses == classes):.1f} | {kept} | {size / 1e6:.1f} | {whole / size:.1f} "
+            f"| {name} | {100 * np.mean(predictions == classes):.1f} | {kept} | {size / 1e6:.1f} | {whole / size:.1f} "
             f"| {times[name]:.1f} | {times['teacher'] / times[name]:.1f} |"
         )
 

@@ -1,16 +1,16 @@
-"""`fit`'s classifier beside a probe, label spreading, cleanlab and an earlier `fit`, on real images.
+"""`fit`'s classifier beside a probe, label spreading and cleanlab, on real images.
 
     python benchmarks/fit_quality.py DATA_ROOT OUT [--parts PART...] [--rerun ours]
 
-DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`, and a clone with its history.
+DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`.
 
 | Part      | Measures                                                                                  |
 |-----------|-------------------------------------------------------------------------------------------|
 | few       | accuracy from four labels a class                                                         |
 | flipped   | accuracy and flagging with a fifth of the labels wrong                                    |
-| chosen    | labels that `to_label` asked for, against random ones                                     |
-| strangers | one set's images among another's unlabelled ones                                          |
-| untidy    | imbalance, wrong labels, an unseen class and copies, all at once                          |
+| chosen    | active learning: labels that `to_label` asked for, against random ones                    |
+| ood       | out-of-distribution images: one set's images among another's unlabelled ones              |
+| untidy    | imbalance, wrong labels, an unseen class and near-duplicates, all at once                 |
 | cifar10n  | people's wrong labels, on 10,000 images                                                   |
 | refit     | the time to learn from 20 new answers; run it on an idle machine                          |
 | scale     | fit_scale.py, whose reading is not stored                                                 |
@@ -21,15 +21,13 @@ Calibration and intervals are reported over those of the first three parts that 
 import argparse
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 from fit_study import tables
-from fit_study.released import Released
 from fit_study.study import METHODS, Study
 
-PARTS = ("few", "flipped", "chosen", "strangers", "untidy", "cifar10n", "refit", "scale")
+PARTS = ("few", "flipped", "chosen", "ood", "untidy", "cifar10n", "refit", "scale")
 
 
 def main() -> None:
@@ -42,16 +40,14 @@ def main() -> None:
     )
     parser.add_argument("--draws", type=int, default=10, help="seeds 1 to this; at most 3 for pairs of sets and untidy")
     options = parser.parse_args()
-    out, runs = options.out.absolute(), {}
-    with closing(Released(out / "released")) as released:
-        study = Study(options.root.absolute(), out, options.draws, options.rerun, released)
-        for part in (part for part in options.parts if part != "scale"):
-            runs[part] = pd.DataFrame(getattr(study, part)())
-            print(f"## {part}\n\n{getattr(tables, part)(runs[part])}", end="", flush=True)
+    study, runs = Study(options.root.absolute(), options.out.absolute(), options.draws, options.rerun), {}
+    for part in (part for part in options.parts if part != "scale"):
+        runs[part] = pd.DataFrame(getattr(study, part)())
+        print(f"## {part}\n\n{getattr(tables, part)(runs[part])}", end="", flush=True)
     for parts in (PARTS[:3], ["cifar10n"]):
         if ran := [part for part in parts if part in runs]:
             pooled = pd.concat(runs[part] for part in ran)
-            print(f"## Calibration and intervals: {', '.join(ran)}\n\n{tables.honesty(pooled)}", end="", flush=True)
+            print(f"## Calibration and intervals: {', '.join(ran)}\n\n{tables.calibration(pooled)}", end="", flush=True)
     if "scale" in options.parts:
         subprocess.run([sys.executable, Path(__file__).with_name("fit_scale.py")], check=True)
 

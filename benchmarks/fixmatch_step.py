@@ -32,7 +32,7 @@ from ssl_toolbox.engine.hardware.device import describe_device, select_device
 from ssl_toolbox.engine.hardware.kernels import configured_kernels
 from ssl_toolbox.engine.hardware.precision import DTYPES, fastest_precision
 from ssl_toolbox.engine.learner import Learner
-from ssl_toolbox.trainers.parts.thresholds import WeakPredictions, Policy
+from ssl_toolbox.trainers.parts.thresholds import Policy, WeakPredictions
 
 StepMaker = Callable[[dict, torch.device], Callable[[], None]]
 
@@ -52,8 +52,8 @@ class MostConfident(Policy):
         super().__init__()
         self.mask_rate = mask_rate
 
-    def forward(self, guesses: WeakPredictions, step: ssl_toolbox.Step) -> torch.Tensor:
-        ranks = guesses.probabilities.amax(1).argsort(descending=True).argsort()
+    def forward(self, predictions: WeakPredictions, step: ssl_toolbox.Step) -> torch.Tensor:
+        ranks = predictions.probabilities.amax(1).argsort(descending=True).argsort()
         return (ranks < self.mask_rate * len(ranks)).float()
 
 

@@ -22,7 +22,7 @@ READING = Reading(IMAGE_SIZE, squash_beyond=None, pixel_range=None)
 
 @dataclass(frozen=True)
 class ImageSet:
-    """`truth` numbers the classes in sorted order. `features` holds depths of the given `widths` side by side."""
+    """`truth` numbers the classes in sorted order. `features` holds layers of the given `widths` side by side."""
 
     paths: np.ndarray
     truth: np.ndarray
@@ -40,7 +40,7 @@ class ImageSet:
         return replace(self, **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in columns})
 
     @property
-    def last_block(self) -> np.ndarray:
+    def last_layer(self) -> np.ndarray:
         return self.features[:, -self.widths[-1] :]
 
 

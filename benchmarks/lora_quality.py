@@ -34,9 +34,9 @@ def measure(
     result = ssl_toolbox.fit(labels, out, image_size=image_sets.IMAGE_SIZE, finetune=finetune, seed=seed)
     minutes, model = (time.process_time() - started) / 60, ssl_toolbox.load(result.checkpoint)
     replies = [model.run(batch) for batch in model.batches(test, 8)]
-    confidence, guesses = torch.cat([reply.logits for reply in replies]).softmax(1).max(1)
+    confidence, predictions = torch.cat([reply.logits for reply in replies]).softmax(1).max(1)
     unknown = torch.cat([reply.unknown_scores for reply in replies]) > 0.5
-    hits = guesses == torch.tensor([model.classes.index(name) for name in truth])
+    hits = predictions == torch.tensor([model.classes.index(name) for name in truth])
     cells = [
         f"{hits.double().mean():.1%}",
         "{:.1f}% ({:.1f} to {:.1f})".format(*result.findings.estimate.accuracy),

@@ -49,8 +49,8 @@ class PlainRecipe:
         (images, labels), (weak, strong, _) = next(self.labeled), next(self.unlabeled)
         logits = self.model.train()(torch.cat([images, weak, strong]).to(self.device)).logits
         logits_x, logits_weak, logits_strong = logits.split([64, 448, 448])
-        confidence, guess = logits_weak.detach().softmax(1).max(1)
-        loss_u = (F.cross_entropy(logits_strong, guess, reduction="none") * (confidence >= 0.95)).mean()
+        confidence, pseudo_labels = logits_weak.detach().softmax(1).max(1)
+        loss_u = (F.cross_entropy(logits_strong, pseudo_labels, reduction="none") * (confidence >= 0.95)).mean()
         (F.cross_entropy(logits_x, labels.to(self.device)) + loss_u).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -64,8 +64,10 @@ class PlainRecipe:
     def accuracy(self) -> float:
         """Of the average, on the test set."""
         test = Views(self.splits["test"], pil_recipe.normalize)
-        guesses = [self.average.eval()(images.to(self.device)).logits.argmax(1) for images, _ in DataLoader(test, 250)]
-        return 100 * float((torch.cat(guesses).cpu() == test.samples.labels).float().mean())
+        predictions = [
+            self.average.eval()(images.to(self.device)).logits.argmax(1) for images, _ in DataLoader(test, 250)
+        ]
+        return 100 * float((torch.cat(predictions).cpu() == test.samples.labels).float().mean())
 
     def _batches(self, views: Views, size: int) -> Iterator[list[torch.Tensor]]:
         endless = RandomSampler(views, num_samples=2**40)

@@ -2,7 +2,7 @@
 
     python benchmarks/rare_positives.py DATA_ROOT OUT
 
-Each method's grid is searched with seed 0, by average precision on 6,000 held-out training images. Its best setting
+Each method's grid is searched with seed 0, by average precision on a validation set of 6,000 images. Its best setting
 then runs on seeds 1 to 3, and is scored on the test set, where a tenth of the images are positive. Rerun it to go on.
 """
 

@@ -2,8 +2,8 @@
 
     python benchmarks/review_actions.py DATA [--sets SET...] [--tasks TASK...] [--seeds 5] [--doubtful-first]
 
-It drives the session that the page drives, on each set's sample of 1,000 images. A seed holds 250 of them out for the
-test. The simulated person never errs, and puts every image of a grid right. Each of these is one action: opening a
+It drives the session that the page drives, on each set's sample of 1,000 images. A seed picks 250 of them as the test
+set. The simulated person never errs, and puts every image of a grid right. Each of these is one action: opening a
 queue, creating a class, giving one image a class, accepting a grid, and saving. Looking, pointing and scrolling are
 not counted. "Clicks" counts the same for one who uses neither keys nor dragging, and so has to open the list of
 classes first unless the right one is the image's own second choice.
@@ -64,8 +64,8 @@ class Person:
         advice = self.session.outlook.advice
         if advice.solution is None:
             return 0.0
-        guesses = advice.solution.model.logits(torch.from_numpy(test.features)).argmax(1)
-        return 100 * float(np.mean(np.array(advice.classes)[guesses] == [path.parent.name for path in test.paths]))
+        predictions = advice.solution.model.logits(torch.from_numpy(test.features)).argmax(1)
+        return 100 * float(np.mean(np.array(advice.classes)[predictions] == [path.parent.name for path in test.paths]))
 
     def _truth(self, tile: Json) -> str:
         return self.pool.paths[int(Path(tile["name"]).stem)].parent.name

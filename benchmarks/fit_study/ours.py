@@ -1,4 +1,4 @@
-"""The classifier behind `fit`, with its defaults, on all four depths."""
+"""The classifier behind `fit`, with its defaults, on all four layers."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,16 +19,16 @@ def answer(task: Task, confirmed: np.ndarray | None = None) -> Answer:
     test, pool = model.predict_proba(task.test.features), model.predict_proba(task.train.features)[~task.labeled]
     unknown_scores, estimate = model.unknown_scores()[~task.labeled], model.estimate()
     return Answer(
-        guesses=model.classes_[test.argmax(1)],
+        predictions=model.classes_[test.argmax(1)],
         confidence=test.max(1),
         flagged=np.array([issue.row for issue in model.label_issues()]),
-        pool_guesses=np.where(unknown_scores > UNKNOWN, -1, model.classes_[pool.argmax(1)]),
+        pool_predictions=np.where(unknown_scores > UNKNOWN, -1, model.classes_[pool.argmax(1)]),
         pool_confidence=pool.max(1),
         unknown_scores=unknown_scores,
         interval=estimate and estimate.accuracy,
         balanced_interval=estimate and estimate.balanced_accuracy,
         noise_rate=model.noise_rate_,
-        choices=f"depths {model.depth_weights_.round(2).tolist()}",
+        choices=f"layer weights {model.layer_weights_.round(2).tolist()}",
     )
 
 

@@ -1,4 +1,4 @@
-"""Other methods, on the last block's features. Each setting is cross-validated on the given labels."""
+"""Other methods, on the last layer's features. Each setting is cross-validated on the given labels."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -29,11 +29,11 @@ def cleanlab(task: Task) -> Answer:
     """Every training image must have a label."""
     from cleanlab.classification import CleanLearning
 
-    (train, test), (model, held_out) = _features(task), _tuned_probe(task)
+    (train, test), (model, cv_probs) = _features(task), _tuned_probe(task)
     learner = CleanLearning(_logistic(model.C), seed=task.seed, find_label_issues_kwargs={"n_jobs": 1})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When X and pred_probs")  # it needs the features only after flagging
-        learner.fit(train, task.given, pred_probs=held_out)
+        learner.fit(train, task.given, pred_probs=cv_probs)
     flagged = np.flatnonzero(learner.get_label_issues()["is_label_issue"])
     return Answer(learner.predict(test), flagged=flagged, choices=f"C {model.C}")
 
@@ -49,7 +49,7 @@ def spreading(task: Task) -> Answer:
     one_hot = np.eye(task.given.max() + 1)[task.given[rows]]
 
     def scores(alpha: float, kept: np.ndarray) -> np.ndarray:
-        """Each class spreads the same mass, so that holding a label out does not handicap its class."""
+        """Each class spreads the same mass, so that leaving a label out does not handicap its class."""
         return reach[alpha][:, kept] @ (one_hot[kept] / one_hot[kept].sum(0))
 
     def left_out_hits(alpha: float) -> int:
@@ -69,7 +69,7 @@ def spreading(task: Task) -> Answer:
 @lru_cache(maxsize=1)
 def _features(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """At unit length, centred on all training images, and at unit length again."""
-    train, test = (normalize(images.last_block.astype(np.float32)) for images in (task.train, task.test))
+    train, test = (normalize(images.last_layer.astype(np.float32)) for images in (task.train, task.test))
     return normalize(train - train.mean(0)), normalize(test - train.mean(0))
 
 
@@ -82,19 +82,19 @@ def _tuned_probe(task: Task) -> tuple[LogisticRegression, np.ndarray]:
 def _cross_validated(
     task: Task, examples: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 ) -> tuple[LogisticRegression, np.ndarray]:
-    """The probe with the best balanced accuracy, or else log-loss, and its held-out probabilities.
+    """The probe with the best balanced accuracy, or else log-loss, and its cross-validated probabilities.
 
     Args:
-        examples: what to train on, given the positions among the labels of those that are not held out.
+        examples: what to train on, given the positions among the labels of those in the training folds.
     """
     features, labels = _features(task)[0][task.labeled], task.given[task.labeled]
-    held_out = np.zeros((len(INVERSE_PENALTIES), len(labels), labels.max() + 1), dtype=np.float32)
+    cv_probs = np.zeros((len(INVERSE_PENALTIES), len(labels), labels.max() + 1), dtype=np.float32)
     folds = StratifiedKFold(min(FOLDS, np.bincount(labels).min()), shuffle=True, random_state=task.seed)
     for kept, hidden in folds.split(features, labels):
-        held_out[:, hidden] = [model.predict_proba(features[hidden]) for model in _path(*examples(kept))]
-    merits = [(round(balanced_accuracy_score(labels, each.argmax(1)), 9), -log_loss(labels, each)) for each in held_out]
+        cv_probs[:, hidden] = [model.predict_proba(features[hidden]) for model in _path(*examples(kept))]
+    merits = [(round(balanced_accuracy_score(labels, each.argmax(1)), 9), -log_loss(labels, each)) for each in cv_probs]
     best = merits.index(max(merits))
-    return _logistic(INVERSE_PENALTIES[best]), held_out[best]
+    return _logistic(INVERSE_PENALTIES[best]), cv_probs[best]
 
 
 def _path(features: np.ndarray, labels: np.ndarray) -> Iterator[LogisticRegression]:

@@ -11,7 +11,6 @@ import torch
 from image_sets import IMAGE_SIZE
 
 import ssl_toolbox
-from fit_study.released import Released
 from fit_study.tasks import Task
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 
@@ -23,7 +22,7 @@ def with_labels(task: Task, count: int) -> Task:
     return replace(task, given=np.where(task.rng("refit").permutation(len(task.given)) < count, task.given, -1))
 
 
-def time_ours(task: Task) -> Timings:
+def timings_of(task: Task) -> Timings:
     """The classifier alone, and then a whole round on the image files, with its checkpoint, tables and report."""
     features, rows = task.train.features, _answered(task)
     model = ssl_toolbox.FeatureClassifier(task.train.widths)
@@ -43,18 +42,8 @@ def time_ours(task: Task) -> Timings:
     return timings
 
 
-def time_released(task: Task, released: Released) -> Timings:
-    """On the image files with a full cache, in a process that has imported the package and the backbone's library."""
-    released.call("fill_cache", list(task.train.paths), task.train.last_block, IMAGE_SIZE)
-    with tempfile.TemporaryDirectory() as scratch:
-        files = _write_lists(task, Path(scratch))
-        return [
-            _timing("whole round", released.call("round_seconds", *files, IMAGE_SIZE)) for _ in range(WHOLE_REPEATS)
-        ]
-
-
 def _answered(task: Task) -> np.ndarray:
-    """Unlabelled rows, or wrongly labelled ones if there are none. They are the same for both methods."""
+    """Unlabelled rows, or wrongly labelled ones if there are none."""
     return task.rng("answers").choice(
         np.flatnonzero(task.given != task.train.truth if task.labeled.all() else ~task.labeled), ANSWERS, replace=False
     )

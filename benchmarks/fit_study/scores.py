@@ -15,17 +15,18 @@ class Answer:
     """What a method says of a task. It leaves out what it does not offer.
 
     Attributes:
-        guesses, confidence: for each test image.
+        predictions, confidence: for each test image.
         flagged: the training rows whose labels it doubts.
-        pool_guesses, pool_confidence, unknown_scores: for each unlabelled training image. A guess of -1 is withheld.
+        pool_predictions, pool_confidence, unknown_scores: for each unlabelled training image. A prediction of -1 means
+            that the image was rejected as out-of-distribution (OOD).
         interval, balanced_interval: the estimate of either accuracy, and its two bounds.
         choices: what it settled on.
     """
 
-    guesses: np.ndarray
+    predictions: np.ndarray
     confidence: np.ndarray | None = None
     flagged: np.ndarray | None = None
-    pool_guesses: np.ndarray | None = None
+    pool_predictions: np.ndarray | None = None
     pool_confidence: np.ndarray | None = None
     unknown_scores: np.ndarray | None = None
     interval: tuple[float, float, float] | None = None
@@ -35,11 +36,11 @@ class Answer:
 
 
 def figures_of(task: Task, answer: Answer) -> dict[str, float | str]:
-    hits, wrong = answer.guesses == task.test.truth, task.labeled & (task.given != task.train.truth)
+    hits, wrong = answer.predictions == task.test.truth, task.labeled & (task.given != task.train.truth)
     figures = {
         "labels": task.labeled.sum(),
         "accuracy": 100 * hits.mean(),
-        "balanced accuracy": 100 * balanced_accuracy_score(task.test.truth, answer.guesses),
+        "balanced accuracy": 100 * balanced_accuracy_score(task.test.truth, answer.predictions),
     }
     if answer.confidence is not None:
         figures["ECE"] = calibration_error(answer.confidence, hits)
@@ -54,7 +55,7 @@ def figures_of(task: Task, answer: Answer) -> dict[str, float | str]:
             (value, low, high), actual = interval, figures[f"{kind}accuracy"]
             figures[f"{kind}coverage"] = 100 * (low <= actual <= high)
             figures[f"{kind}width"], figures[f"{kind}bias"] = high - low, value - actual
-    if answer.pool_guesses is not None and len(answer.pool_guesses):
+    if answer.pool_predictions is not None and len(answer.pool_predictions):
         figures |= _pool_figures(task.train.truth[~task.labeled], answer)
     return {name: float(value) for name, value in figures.items()} | {"choices": answer.choices}
 
@@ -66,13 +67,13 @@ def calibration_error(confidence: np.ndarray, hits: np.ndarray) -> float:
 
 
 def _pool_figures(truth: np.ndarray, answer: Answer) -> dict[str, float]:
-    known, named = truth >= 0, answer.pool_guesses >= 0
-    rows = known & named
+    in_distribution, accepted = truth >= 0, answer.pool_predictions >= 0
+    rows = in_distribution & accepted
     figures = {
-        "unlabelled ECE": calibration_error(answer.pool_confidence[rows], (answer.pool_guesses == truth)[rows]),
-        "others unnamed": 100 * (~named[known]).mean(),
+        "unlabelled ECE": calibration_error(answer.pool_confidence[rows], (answer.pool_predictions == truth)[rows]),
+        "in-distribution rejected": 100 * (~accepted[in_distribution]).mean(),
     }
-    if not known.all():
-        figures["strangers named"] = 100 * named[~known].mean()
-        figures["unknown AUROC"] = 100 * roc_auc_score(~known, answer.unknown_scores)
+    if not in_distribution.all():
+        figures["OOD missed"] = 100 * accepted[~in_distribution].mean()
+        figures["OOD AUROC"] = 100 * roc_auc_score(~in_distribution, answer.unknown_scores)
     return figures

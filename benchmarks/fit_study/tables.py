@@ -8,7 +8,6 @@ NAMES = {
     "probe": "Logistic probe",
     "spreading": "Label spreading",
     "cleanlab": "cleanlab",
-    "released": "The earlier `fit`",
     "ours": "`fit`",
     "flowers": "Flowers",
     "eurosat": "EuroSAT",
@@ -18,7 +17,7 @@ NAMES = {
 
 
 def few(runs: pd.DataFrame) -> str:
-    return _by_set(runs, "accuracy", ["method"]) + _lead(runs, "spreading") + _lead(runs, "released")
+    return _by_set(runs, "accuracy", ["method"]) + _lead(runs, "spreading")
 
 
 def flipped(runs: pd.DataFrame) -> str:
@@ -27,13 +26,11 @@ def flipped(runs: pd.DataFrame) -> str:
 
 
 def chosen(runs: pd.DataFrame) -> str:
-    last = runs[runs.task.str.startswith("round") & (runs.labels == 100)]
-    pair = pd.concat([last, runs[runs.method == "released"]])
-    return _by_set(runs, "accuracy", ["method", "task"]) + _lead(pair, "released")
+    return _by_set(runs, "accuracy", ["method", "task"])
 
 
-def strangers(runs: pd.DataFrame) -> str:
-    figures, text = ["strangers named", "others unnamed", "unknown AUROC"], ""
+def ood(runs: pd.DataFrame) -> str:
+    figures, text = ["OOD missed", "in-distribution rejected", "OOD AUROC"], ""
     for title, group in runs.groupby("task", sort=False):
         text += f"{title}:\n\n" + _by_figure(group, figures, ["method", "set"])
         if group.set.nunique() > 1:
@@ -42,7 +39,7 @@ def strangers(runs: pd.DataFrame) -> str:
 
 
 def untidy(runs: pd.DataFrame) -> str:
-    figures = ["balanced accuracy", "flagging F1", "unknown AUROC", "strangers named", "others unnamed"]
+    figures = ["balanced accuracy", "flagging F1", "OOD AUROC", "OOD missed", "in-distribution rejected"]
     return _by_figure(runs, [*figures, "balanced coverage", "balanced width"], ["method"])
 
 
@@ -59,7 +56,7 @@ def refit(runs: pd.DataFrame) -> str:
     return _table([f"Seconds on {threads} threads, median (range)", *runs.set.unique()], rows)
 
 
-def honesty(runs: pd.DataFrame) -> str:
+def calibration(runs: pd.DataFrame) -> str:
     """Calibration and intervals: by task, by set, and over all fits."""
     digits = {"ECE": 3, "unlabelled ECE": 3, "overconfidence": 1, "coverage": 1, "width": 1, "bias": 1}
     runs = (

@@ -16,7 +16,7 @@ UNTIDY_SIZES = {"dandelion": 380, "tulips": 140, "daisy": 51, "roses": 19, "sunf
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`given` is -1 for no label, and `train.truth` is -1 for an image of none of the classes."""
+    """`given` is -1 for no label, and `train.truth` is -1 for an out-of-distribution image."""
 
     train: ImageSet
     given: np.ndarray
@@ -59,10 +59,11 @@ def flipped(task: Task, rate: float) -> Task:
     return replace(task, given=given)
 
 
-def with_strangers(task: Task, others: ImageSet, count: int) -> Task:
+def with_ood(task: Task, others: ImageSet, count: int) -> Task:
     nothing = np.full(count, -1)
-    strangers = replace(others[task.rng("strangers").permutation(len(others))[:count]], truth=nothing)
-    return replace(task, train=task.train + strangers, given=np.r_[task.given, nothing])
+    rng = task.rng("strangers")  # the word is part of the seed, so the recorded figures depend on it
+    ood = replace(others[rng.permutation(len(others))[:count]], truth=nothing)
+    return replace(task, train=task.train + ood, given=np.r_[task.given, nothing])
 
 
 def cifar10n(root: Path, key: str, seed: int) -> Task:
@@ -74,14 +75,14 @@ def cifar10n(root: Path, key: str, seed: int) -> Task:
 
 def untidy_flowers(root: Path, scratch: Path, seed: int) -> Task:
     """Four classes at 20:1, with 60% labelled and a tenth of those wrongly; sunflowers only among the unlabelled;
-    and four jittered copies of every 25th image, which share its label. The seed picks the labels alone.
+    and four jittered near-duplicates of every 25th image, which share its label. The seed picks the labels alone.
     """
-    train, test, copies, originals = _untidy_images(root, scratch)
+    train, test, near_duplicates, originals = _untidy_images(root, scratch)
     task = Task(train, train.truth, test, seed)
     rng, members = task.rng("untidy"), (np.flatnonzero(train.truth == each) for each in np.unique(test.truth))
     chosen = np.concatenate([rng.choice(rows, round(0.6 * len(rows)), replace=False) for rows in members])
     given = flipped(task.labeled_at(chosen), 0.1).given
-    return Task(train + copies, np.r_[given, given[originals]], test, seed)
+    return Task(train + near_duplicates, np.r_[given, given[originals]], test, seed)
 
 
 @cache
