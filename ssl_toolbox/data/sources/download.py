@@ -89,7 +89,7 @@ class Benchmark:
     def _unpack(self, archive: Path, folder: Path) -> None:
         try:
             with tarfile.open(archive) as packed:
-                packed.extractall(folder, filter="data")
+                packed.extractall(folder, filter="data")  # torchvision's `extract_archive` lets "../" escape
         except (tarfile.TarError, EOFError) as error:
             raise RuntimeError(f"{archive} is damaged or incomplete, so delete it") from error
 

@@ -1,18 +1,17 @@
 """The folder that a run writes into: who may use it, and which checkpoints it keeps. Rank 0 does the writing."""
 
-import errno
 import itertools
 import json
 import logging
 import os
 import shutil
-import sys
 import time
-import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
+
+from filelock import FileLock, Timeout
 
 from ssl_toolbox.core.checkpoint import BEST, LATEST, METRICS, read_checkpoint, write_checkpoint
 from ssl_toolbox.core.errors import CheckpointError, DamagedCheckpointError, RunFolderError
@@ -21,8 +20,7 @@ from ssl_toolbox.core.files import atomic_write, remedy_for, remove
 logger = logging.getLogger(__name__)
 
 CONFIG, LOG = "resolved_config.py", "train.log"
-_BEYOND_ANY_LOG = 2**40
-_LOCK_HOLDERS: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
+_LOCK = ".run.lock"  # not the log itself, as Windows lets nobody read or write a locked byte
 
 
 def new_run_path(name: str) -> Path:
@@ -44,7 +42,8 @@ class RunFolder:
     def __init__(self, path: Path, keep: int = 2) -> None:
         self.path, self.keep = path, keep
         self.log: BinaryIO | None = None
-        self._lock_holder: BinaryIO | None = None
+        # A soft lock would outlive a killed run.
+        self._lock = FileLock(path / _LOCK, timeout=0, thread_local=False, fallback_to_soft=False)
         self._latest_step: int | None = None
         self._inherited: dict[str, dict[str, Any]] = {}
 
@@ -56,29 +55,41 @@ class RunFolder:
         self.release()
 
     def claim(self) -> None:
-        """Opens the log and locks it. The lock dies with this process, and loader workers do not inherit it."""
+        """Opens the log and locks the folder. The lock dies with this process, and loader workers do not inherit it."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            log, holder = ((self.path / LOG).open("ab", buffering=0) for _ in range(2))
+            log = (self.path / LOG).open("ab", buffering=0)
         except OSError as error:
             raise RunFolderError(f"cannot write into {self.path}: {error.strerror}. {remedy_for(error)}") from error
-        if not _lock(holder):
+        try:
+            self._lock.acquire()
+        except Timeout:
             log.close()
-            holder.close()
-            raise RunFolderError(f"another run is writing into {self.path}. Wait for it, or choose another --out.")
-        self.log, self._lock_holder = log, holder
+            message = f"another run is writing into {self.path}. Wait for it, or choose another --out."
+            raise RunFolderError(message) from None
+        except OSError as error:
+            logger.warning("%s cannot be locked (%s), so nothing keeps a second run out.", self.path, error.strerror)
+        self.log = log
         for partial in self.path.glob(".*.partial"):
             remove(partial)
 
     def release(self) -> None:
         """Unlocks. A run that failed before it wrote anything leaves nothing behind."""
-        if self.log is not None and self._lock_holder is not None:
-            with suppress(OSError), self._lock_holder:
-                self.log.close()
-                self._remove_if_unused()  # under the lock, or it might be the next run's log
-                return
-            with suppress(OSError):  # Windows deletes only a closed file, which also protects the next run's
-                self._remove_if_unused()
+        if self.log is None or self.log.closed:
+            return
+        with suppress(OSError):
+            self.log.close()
+            if not (self.path / LOG).stat().st_size:
+                (self.path / LOG).unlink()
+        try:
+            (self.path / _LOCK).unlink()  # under the lock, or it might be the next run's
+        except OSError:  # Windows deletes only a closed file, which also protects the next run's
+            self._lock.release()
+            with suppress(OSError):
+                (self.path / _LOCK).unlink()
+        with suppress(OSError):
+            self._lock.release()
+            self.path.rmdir()  # unless it holds other files
 
     def starting_point(self, resume: bool | str | Path) -> dict[str, Any] | None:
         """The checkpoint to continue from, if any. Refuses whatever would overwrite another run."""
@@ -152,12 +163,6 @@ class RunFolder:
     def write_metrics(self, metrics: Mapping[str, Any], name: str = METRICS) -> None:
         self.write_text(name, json.dumps(metrics, indent=2) + "\n")
 
-    def _remove_if_unused(self) -> None:
-        if not (self.path / LOG).stat().st_size:
-            (self.path / LOG).unlink()
-            with suppress(OSError):  # it holds other files
-                self.path.rmdir()
-
     def _earlier(self) -> list[Path]:
         return sorted(self.path.glob(f"checkpoint_{'[0-9]' * 8}.pth.tar"), reverse=True)
 
@@ -204,33 +209,3 @@ def _step_of(earlier: Path) -> int:
 def _copy(source: Path, target: Path) -> None:
     with source.open("rb") as original, atomic_write(target) as copy:
         shutil.copyfileobj(original, copy)
-
-
-def _lock(file: BinaryIO) -> bool:
-    _LOCK_HOLDERS.add(file)
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            file.seek(_BEYOND_ANY_LOG)  # a locked byte can be neither read nor written
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            # `lockf` would let the same process in twice, and end when it closes any handle on the file.
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            return False
-        logger.warning("%s cannot be locked (%s), so nothing keeps a second run out.", file.name, error.strerror)
-    return True
-
-
-def _let_go_of_inherited_locks() -> None:
-    """Or a forked loader worker that outlived a killed run would keep its folder locked."""
-    for holder in _LOCK_HOLDERS:
-        holder.close()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_let_go_of_inherited_locks)

@@ -207,6 +207,15 @@ def test_without_download_only_an_archive_put_there_is_used(tmp_path, server):
     assert not server.requests
 
 
+def test_an_archive_cannot_write_outside_its_folder(tmp_path):
+    (root := tmp_path / "data").mkdir()
+    with tarfile.open(root / "cifar-10-python.tar.gz", "w:gz") as packed:
+        packed.addfile(tarfile.TarInfo("../../escaped"))
+    with pytest.raises(DataError, match="is damaged or incomplete"):
+        build("CIFAR10", root=root, download=False)
+    assert os.listdir(tmp_path) == ["data"]
+
+
 def test_mnist_comes_file_by_file_from_the_first_mirror_that_works(tmp_path, server, monkeypatch):
     written = formats.write_mnist(server.folder, folder="up")
     monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [server.url + "down/", server.url + "up/"])

@@ -112,7 +112,7 @@ def fill_disk(monkeypatch):
     """Call it with a pattern of file names, and the range of their bytes in which writing fails, a byte a try."""
 
     def fill(pattern, start, stop=sys.maxsize):
-        real_open, used = Path.open, 0
+        real_open, used = io.open, 0
 
         class Cramped(io.FileIO):
             def write(self, content):
@@ -125,11 +125,13 @@ def fill_disk(monkeypatch):
                 return count
 
         def cramped_open(path, mode="r", buffering=-1, *others, **keywords):
-            if mode not in ("wb", "ab") or not fnmatch(path.name, pattern):
+            name = "" if isinstance(path, int) else os.path.basename(os.fsdecode(path))
+            if mode not in ("wb", "ab") or not fnmatch(name, pattern):
                 return real_open(path, mode, buffering, *others, **keywords)
-            return io.BufferedWriter(Cramped(str(path), mode)) if buffering else Cramped(str(path), mode)
+            file = Cramped(os.fsdecode(path), mode)
+            return io.BufferedWriter(file) if buffering else file
 
-        monkeypatch.setattr(Path, "open", cramped_open)
+        monkeypatch.setattr(io, "open", cramped_open)
 
     return fill
 

@@ -2,11 +2,18 @@
 
 import json
 import random
+import subprocess
+import sys
+import threading
+from fnmatch import fnmatch
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from support.harness import tiny
+from support.paths import ROOT
 from support.resuming import assert_same_end
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ssl_toolbox import LOGGERS, ConfigError, Logger, train
 
@@ -44,6 +51,38 @@ def test_json_lines_hold_each_step_once_after_resuming(tmp_path):
     lines = [json.loads(line) for line in (tmp_path / "figures.jsonl").read_text().splitlines()]
     assert [(line["step"], line["test/top1"]) for line in lines if "test/top1" in line] == accuracies(result)
     assert [line["step"] for line in lines if "train/loss" in line] == [4, 8]
+
+
+def test_tensorboard_has_each_event_at_once_and_leaves_no_thread(tmp_path):
+    before = set(threading.enumerate())
+    board = LOGGERS.build("TensorBoard", folder=tmp_path, first_step=0)
+    board.scalars(1, {"train/loss": 0.5})
+    board.histogram(2, "train/weights", torch.arange(200, dtype=torch.bfloat16))
+    board.plot(3, "test/curve", Figure(figsize=(2, 1), dpi=50))
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert [(each.step, each.value) for each in events.Scalars("train/loss")] == [(1, 0.5)]
+    assert [(each.step, each.histogram_value.num) for each in events.Histograms("train/weights")] == [(2, 200)]
+    assert [(each.step, each.width, each.height) for each in events.Images("test/curve")] == [(3, 100, 50)]
+    board.close(None)
+    assert set(threading.enumerate()) <= before
+
+
+def test_tensorboard_without_room_warns_once_and_hides_only_its_own_traceback(tmp_path):
+    """In a process of its own, since pytest catches the tracebacks of threads."""
+    script = """
+import pathlib, resource, sys, threading, ssl_toolbox
+from ssl_toolbox.engine.logging.loggers.events import Events
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+board = Events(pathlib.Path(sys.argv[1]), 0)
+for step in range(50):
+    board.scalars(step, {str(number): 1.0 for number in range(50)})
+board.close(None)
+threading.Thread(target=open, args=[""]).start()
+"""
+    command = [sys.executable, "-c", script, tmp_path]
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300, check=True)
+    assert fnmatch(ended.stderr, f"cannot write {tmp_path}/events.*: File too large.*Traceback*FileNotFoundError*")
+    assert (ended.stderr.count("File too large"), ended.stderr.count("Traceback")) == (1, 1)
 
 
 def test_mlflow_keeps_one_run_over_a_resume(tmp_path, monkeypatch):

@@ -1,61 +1,56 @@
-"""TensorBoard's event file.
+"""TensorBoard's event file."""
 
-torch's `SummaryWriter` writes from a thread, which a full disk ends with a traceback, and the run with it.
-"""
-
-import io
 import logging
-import os
-import socket
-import time
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard.summary import histogram
+from torch.utils.tensorboard import SummaryWriter
 
 from ssl_toolbox.engine.logging.loggers.base import Logger
 
 logger = logging.getLogger(__name__)
-
-_BINS = 100
 
 
 class Events(Logger):
     """Each event is in the file when its call returns. After a failed write, the rest are dropped."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)  # TensorBoard reads files in the order of their names
-        self.path = folder / f"events.out.tfevents.{seconds}.{nanoseconds:09d}.{socket.gethostname()}.{os.getpid()}"
-        self._broken = False
-        self._write(file_version="brain.Event:2")
-        # Hides what an earlier attempt wrote after the checkpoint.
-        self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._files, self._broken = folder / "events.out.*", False
+        # Purging hides what an earlier attempt wrote after the checkpoint.
+        self._writer = cache(partial(SummaryWriter, str(folder), purge_step=first_step + 1))
+        self._write(SummaryWriter.flush)  # opening the file may fail too
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._write(step=step, summary=Summary(value=entries))
+        for tag, value in values.items():
+            self._write(SummaryWriter.add_scalar, tag, value, step)
 
     def histogram(self, step: int, tag: str, values: Tensor) -> None:
-        self._write(step=step, summary=histogram(tag, values.double(), _BINS))
+        self._write(SummaryWriter.add_histogram, tag, values.double(), step, bins=100)
 
     def plot(self, step: int, tag: str, figure: Any) -> None:
-        figure.savefig(png := io.BytesIO(), format="png")
-        width, height = Image.open(png).size
-        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png.getvalue())
-        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+        self._write(SummaryWriter.add_figure, tag, figure, step, close=False)
 
-    def _write(self, **fields: Any) -> None:
-        if self._broken:  # TensorBoard reads nothing beyond a partial event
-            return
+    def close(self, metrics: Mapping[str, Any] | None) -> None:
+        self._write(SummaryWriter.close)
+
+    def _write(self, method: Callable[..., object], *arguments: Any, **options: Any) -> None:
         try:
-            with self.path.open("ab") as file:
-                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+            if not self._broken:
+                method(self._writer(), *arguments, **options)
+                self._writer().flush()
         except OSError as error:
             self._broken = True
-            logger.warning("cannot write %s: %s. Training goes on without TensorBoard.", self.path, error.strerror)
+            logger.warning("cannot write %s: %s. Training goes on without TensorBoard.", self._files, error.strerror)
+
+
+def _spare_traceback(usual: Callable[[threading.ExceptHookArgs], object], failure: threading.ExceptHookArgs) -> None:
+    """A full disk ends the writer's thread. Its next call raises the same error, so `Events` reports it."""
+    if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
+        usual(failure)
+
+
+threading.excepthook = partial(_spare_traceback, threading.excepthook)
