@@ -21,7 +21,7 @@ from mmengine.fileio.handlers import yaml_handler
 from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError, nearest
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+_PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel has the configs inside the package, and a checkout beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 FROM_PYTHON = "given from Python"
