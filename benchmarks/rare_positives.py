@@ -18,7 +18,7 @@ from torch import Tensor
 
 import ssl_toolbox
 from ssl_toolbox import EVALUATORS, Batch, Output, Samples
-from ssl_toolbox.evaluation import Classification
+from ssl_toolbox.evaluation.classification import Classification
 
 POSITIVE, RATES = "Dress", (0.02, 0.1, 0.3)
 METHODS = {

@@ -61,7 +61,7 @@ from ssl_toolbox.faces.enroll import enroll, unenroll
 from ssl_toolbox.faces.identify import Identifier, identify
 from ssl_toolbox.faces.pack import pack
 from ssl_toolbox.models import Network, build_model
-from ssl_toolbox.models.heads import NormSoftmax
+from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.optim import Schedule, build_optimizer, build_scheduler
 from ssl_toolbox.probe.classifier import FeatureClassifier
 from ssl_toolbox.project.audit import audit

@@ -1,4 +1,4 @@
-"""What exists only for SemiCLS: its configs, checkpoints and trainers. The names here are for its trainers."""
+"""What exists only for SemiCLS: its configs, data sets, checkpoints and trainers. Its trainers import these names."""
 
 from ssl_toolbox.compat import builder
 from ssl_toolbox.compat.adapter import Trainer, register_trainer

@@ -24,14 +24,15 @@ ASKED_FOR: ContextVar[set[tuple["Registry", str]] | None] = ContextVar("asked_fo
 class Registry(mmengine.Registry):
     """mmengine's registry, made strict: it resolves registered names only, and checks keys and values."""
 
-    def __init__(self, name: str, home: str) -> None:
+    def __init__(self, name: str, *homes: str) -> None:
         super().__init__(name, scope="ssl_toolbox")
-        self._home = home
+        self._homes = homes
         self.replaced: set[str] = set()  # the names of built-in entries whose place a plugin has taken
 
     def entries(self) -> dict[str, Callable[..., Any]]:
         """Every entry by name. The built-in ones are imported on first use, so that start-up stays fast."""
-        importlib.import_module(self._home)
+        for home in self._homes:
+            importlib.import_module(home)
         return dict(self.module_dict)
 
     def get(self, key: str) -> Any:
@@ -69,7 +70,8 @@ class Registry(mmengine.Registry):
             raise ConfigError(str(error), key) from error
 
     def _register_module(self, module: Any, module_name: Any = None, force: bool = False) -> None:
-        importlib.import_module(self._home)  # so that a clash is blamed on the plugin, not on the built-in
+        if not _is_ours(module):  # our own register while a home is half imported, and the next home may need it whole
+            self.entries()  # so that a clash is blamed on the plugin, not on the built-in
         for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
             is_built_in = name not in self.replaced and _is_ours(self.module_dict.get(name))
             if name in self.module_dict and not force and not is_built_in:
@@ -97,7 +99,7 @@ def load_installed_plugins() -> None:
                 logger.warning("The installed plugin %s cannot be loaded: %s.", entry_point.module, on_one_line(error))
 
 
-DATASETS = Registry("dataset", "ssl_toolbox.data.sources")
+DATASETS = Registry("dataset", "ssl_toolbox.data.sources", "ssl_toolbox.compat.datasets")
 NOISES = Registry("label noise", "ssl_toolbox.data.noise")
 SAMPLERS = Registry("sampler", "ssl_toolbox.data.samplers")
 TRANSFORMS = Registry("transform", "ssl_toolbox.data.transforms")

@@ -97,3 +97,8 @@ def foreach_for(optimizer: type, foreach: bool | None) -> dict[str, Any]:
 def counts_as_block(member: torch.nn.Module) -> bool:
     """transformers 5.0 keeps SegFormer's patch embeddings in a list, as if they were blocks. Later versions do not."""
     return type(member).__name__ != "SegformerOverlapPatchEmbeddings"
+
+
+def place_of(name: str) -> tuple[int, ...]:
+    """The numbers of a weight's stage and block, which stay when a version of transformers renames it."""
+    return tuple(int(part) for part in name.split(".") if part.isdigit())

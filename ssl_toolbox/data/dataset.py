@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -109,10 +109,10 @@ class Data:
     preprocessing: dict[str, Any]
     unreadable: dict[str, str]
     dropped: list[str]
-    annotators: list[str] = field(default_factory=list)
-    multi_label: bool = False
-    targets: Sequence[str] | None = None
-    hides_labels: bool = False
+    annotators: list[str]
+    multi_label: bool
+    targets: Sequence[str] | None
+    hides_labels: bool
 
     def loader(
         self, samples: Samples, pipelines: Sequence[tuple[str, Sequence[Spec]]], split: str, device: torch.device

@@ -33,7 +33,10 @@ def statistics_kept_finite(layers: Sequence[Any]) -> Iterator[None]:
 
 @dataclass
 class MomentumSchedule:
-    """A staircase for the weight of each new batch in the statistics (PointNet, Qi et al. 2017)."""
+    """A staircase for the weight of each new batch in the statistics (PointNet, Qi et al. 2017).
+
+    Under `train.compile`, each new momentum compiles the trunk again.
+    """
 
     initial: Probability = 0.9
     decay: Probability = 0.5

@@ -9,7 +9,7 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.base import Evaluator, check_labeled
-from ssl_toolbox.losses import BinaryCrossEntropy
+from ssl_toolbox.losses.binary import BinaryCrossEntropy
 
 logger = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
-from ssl_toolbox.losses import BinaryCrossEntropy
+from ssl_toolbox.losses.binary import BinaryCrossEntropy
 from ssl_toolbox.models import Ensemble, Network
 from ssl_toolbox.models.encoders.interface import encoder_of
 from ssl_toolbox.models.stored import is_multi_label, stored_network

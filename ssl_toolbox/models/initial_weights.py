@@ -13,7 +13,7 @@ from ssl_toolbox.core.distributed.sharding import shards_in
 from ssl_toolbox.core.errors import CheckpointError, ToolboxError, first_few, first_line
 from ssl_toolbox.models.encoders.adapters import with_adapters_merged
 from ssl_toolbox.models.encoders.weight_names import with_own_names
-from ssl_toolbox.models.heads import NormSoftmax
+from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.models.network import Network
 
 _SECTIONS = {"ema_state_dict": "EMA weights", "state_dict": "weights", "model": "weights"}

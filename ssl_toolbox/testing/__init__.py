@@ -1,7 +1,7 @@
 """The tests that our own trainers pass, for plugins to use."""
 
-from ssl_toolbox.testing.contract import CHECKS, check_trainer, contract_config
+from ssl_toolbox.testing.contract import check_trainer, contract_config
 from ssl_toolbox.testing.host_traffic import HostTraffic, host_traffic_of_a_step
 from ssl_toolbox.testing.ranks import Ranks
 
-__all__ = ["CHECKS", "HostTraffic", "Ranks", "check_trainer", "contract_config", "host_traffic_of_a_step"]
+__all__ = ["HostTraffic", "Ranks", "check_trainer", "contract_config", "host_traffic_of_a_step"]

@@ -9,7 +9,7 @@ from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.data.samplers.base import NEGATIVES
-from ssl_toolbox.models.heads import PartialFC
+from ssl_toolbox.models.heads.partial import PartialFC
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
 from ssl_toolbox.trainers.parts.contract import Needs, Step

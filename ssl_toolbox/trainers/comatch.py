@@ -33,7 +33,8 @@ class CoMatch(Trainer):
         alpha: a pseudo-label's own share; the rest comes from its neighbours in the memory.
         contrast_threshold: how far two pseudo-labels must agree to be joined in the graph.
         lambda_u, lambda_c: the weights of the unlabelled and the graph loss.
-        queue_batch: how many batches the memory holds.
+        queue_batch: how many batches the memory holds. It is used only after `queue_batch` + 1 steps, or
+            `train.eval_step` if that is fewer.
         da_len: how many batches distribution alignment averages over.
         pseudo_with_ema: as in SemiCLS, it has no effect.
     """

@@ -27,10 +27,11 @@ class CoTeaching(TwoNetworks):
     Args:
         noise_rate: the share of wrong labels; "auto" estimates it during the run.
         schedule, ramp_steps: see `KeepRate`.
-        candidates: which samples to choose among; "disagree" is Co-teaching+ (Yu et al., 2019).
+        candidates: which samples to choose among; "disagree" is Co-teaching+ (Yu et al., 2019), and
+            "disagree_or_wrong" adds those that both networks get wrong.
         plain_steps: for this many steps at the start, every sample is a candidate.
         accumulate: update only once a whole batch has been selected, by adding up the "gradients" of each pass,
-            or by a "replay" of samples that were selected without gradients.
+            or by a "replay" of samples that were selected without gradients, which drops any beyond a whole batch.
         mutual_weight: the weight of KL(peer ‖ own) over the candidates.
     """
 

@@ -23,9 +23,12 @@ from ssl_toolbox.trainers.parts.peers import TwoNetworks
 class DivideMix(TwoNetworks):
     """Two networks tell each other which labels to drop, then run MixMatch (Li et al., 2020, arXiv 2002.07394).
 
+    Defaults that count epochs stay as they were when a run is extended.
+
     Args:
         warmup_steps: plain training comes first; by default 10 epochs, but at most a quarter of the run.
         confidence_penalty: subtract the predictions' entropy during the warm-up, which asymmetric noise needs.
+            The paper then also sets `lambda_u=0`.
         interval: steps between divisions; by default an epoch, but at most a quarter of the run.
         threshold: a label is kept if its probability of being clean is above this.
         views: how many times each image is augmented. Without augmentation, 1 gives the same result in half the time.

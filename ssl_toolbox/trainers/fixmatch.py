@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
-from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, Positive, Probability, Spec
+from ssl_toolbox.core.config.bounds import NonNegative, Positive, Probability, Spec
 from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
@@ -33,17 +33,8 @@ class WeakToStrong(ViewPasses):
 
     policy: Policy
 
-    def __init__(
-        self,
-        lambda_u: NonNegative = 1.0,
-        loss_u: Spec = "cross_entropy",
-        separate_weak_pass: bool = False,
-        pseudo_with_ema: bool = False,
-        skip_rejected: bool = False,
-        curriculum: BelowOne | None = None,
-        **common: Any,
-    ) -> None:
-        super().__init__(separate_weak_pass, pseudo_with_ema, skip_rejected, curriculum, **common)
+    def __init__(self, lambda_u: NonNegative = 1.0, loss_u: Spec = "cross_entropy", **common: Any) -> None:
+        super().__init__(**common)
         self.lambda_u = lambda_u
         self.criterion_u = self.build_criterion(loss_u, "loss_u")
 

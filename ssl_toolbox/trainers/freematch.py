@@ -21,7 +21,7 @@ class FreeMatch(WeakToStrong):
 
     Args:
         momentum: of the running statistics. By default 0.999, or less in a run of under 20,000 steps.
-        fairness_weight: the weight of the paper's fairness term.
+        fairness_weight: the weight of the paper's fairness term, which each process takes over its own batch.
         use_quantile: follow the 0.8 quantile of the confidence rather than its mean.
         clip_threshold: cap the threshold at 0.95.
     """

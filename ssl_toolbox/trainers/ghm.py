@@ -25,9 +25,12 @@ SPAN_MOMENTUM = 0.9
 class GradientHarmonizer(Reweighter):
     """Weighs a sample by how rare its feature gradient's norm is (Li et al., 2019, arXiv 1811.05181).
 
+    A sample that the trainer dropped, or whose norm is not finite, weighs 0.
+
     Args:
         bins: how many equal bins the norms fall into. The last one has no upper end.
-        bin_width: fixes the bins. By default they span the typical largest norm of recent batches.
+        bin_width: fixes the bins; 30 suits ArcFace with `s=64` on faces. By default they span the typical largest
+            norm of recent batches.
         momentum: of each bin's running count, which moves only in the batches that have a sample in it.
         max_ratio: no sample weighs more than this many times another. Once nearly all norms are in the first bin,
             a lone outlier would otherwise outweigh the rest of the batch. By default 10, or no limit with `bin_width`.

@@ -19,7 +19,9 @@ from ssl_toolbox.trainers.parts.contract import Needs, Step
 class ImportanceSampling(Trainer):
     """Draws each batch from a larger pool by gradient norm (Katharopoulos & Fleuret, 2018, arXiv 1803.00942).
 
-    τ estimates what the drawing is worth: it is 1 when all norms are equal, and grows as they spread.
+    τ estimates what the drawing is worth: it is 1 when all norms are equal, and grows as they spread. The logged
+    `sampling` is the share of steps that drew by norm. Wrong labels have large norms, so they attract draws. Weights
+    keep the supervised loss unbiased, but `terms` see the drawn samples unweighted.
 
     Args:
         threshold: while τ is at most this, steps are ordinary ones and no pool is scored.

@@ -20,7 +20,8 @@ from ssl_toolbox.trainers.parts.contract import Needs, Step
 class MeanTeacher(Trainer):
     """The model agrees with its own moving average on another view (Tarvainen and Valpola, 2017, arXiv 1703.01780).
 
-    The teacher is the run's EMA, so `ema.decay` is a setting of this method.
+    The teacher is the run's EMA, so `ema.decay` is a setting of this method. Both views come from the first
+    unlabelled pipeline.
 
     Args:
         lambda_u: the weight of the squared difference of the softmaxes, which is averaged over samples and classes.

@@ -12,7 +12,7 @@ from ssl_toolbox.core.config.bounds import NonNegative, Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
-from ssl_toolbox.models.heads import NormSoftmax
+from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
 from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step

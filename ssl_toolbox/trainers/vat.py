@@ -26,6 +26,7 @@ class VirtualAdversarial(Term):
     """Keeps predictions on unlabelled samples steady under the worst nudge (Miyato et al., 2018, arXiv 1704.03976).
 
     It is KL(p(x) ‖ p(x + eps·r)), where p(x) is a constant and r is the unit direction in which that grows fastest.
+    Its passes share one dropout mask, and leave BatchNorm's running statistics alone.
 
     Args:
         eps: the nudge's Euclidean length over a whole sample, after the pipeline's normalisation.

@@ -1,6 +1,8 @@
 """A plugin takes the place of a built-in part of its name."""
 
 import importlib.metadata
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -97,3 +99,12 @@ def test_an_installed_plugin_replaces_too_and_a_broken_one_only_warns(forget_plu
     load_installed_plugins.cache_clear()
     assert isinstance(build_trainer("SOP"), Mine)
     assert "The installed plugin broken cannot be loaded: division by zero." in warnings_logged()
+
+
+def test_a_plugin_that_is_imported_first_replaces_a_type_of_the_second_home():
+    program = """
+from ssl_toolbox.core.registry import DATASETS
+DATASETS.register_module("MyDataset", module=print)
+assert DATASETS.get("MyDataset") is print and DATASETS.replaced == {"MyDataset"} and DATASETS.get("CIFAR10SSL")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,7 +4,7 @@ import torch
 from support.goldens import semicls_cases
 
 from ssl_toolbox import ConfigError, DataError, Samples, build_dataset
-from ssl_toolbox.data.samplers import Shuffle
+from ssl_toolbox.data.samplers.base import Shuffle
 from ssl_toolbox.data.samples import concatenate
 from ssl_toolbox.data.splits import balanced_split, label_repeats, validation_mask
 

@@ -123,7 +123,7 @@ def test_a_plugin_model_of_other_data(tmp_path):
 
 
 def test_a_file_that_disagrees_replaces_nothing(run, tmp_path, monkeypatch):
-    from ssl_toolbox.models.heads import Linear
+    from ssl_toolbox.models.heads.basic import Linear
 
     forward = Linear.forward
     monkeypatch.setattr(Linear, "forward", lambda *given: forward(*given) + float(is_exporting()))

@@ -16,9 +16,9 @@ from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.engine.checks.label_form import check_trainer
 from ssl_toolbox.engine.logging.diagnostics import LabelDiagnostics
-from ssl_toolbox.evaluation import MultiLabel
+from ssl_toolbox.evaluation.multi_label import MultiLabel
 from ssl_toolbox.experiments.evaluate import evaluate
-from ssl_toolbox.losses import BinaryCrossEntropy
+from ssl_toolbox.losses.binary import BinaryCrossEntropy
 from ssl_toolbox.losses.divergence import softened_binary_kl
 from ssl_toolbox.trainers import build_trainer
 from ssl_toolbox.trainers.classifier import Classifier
@@ -119,7 +119,7 @@ def test_a_part_that_cannot_says_so(key, value):
 
 @pytest.mark.parametrize("overrides", ["train trainer loss_x binary_cross_entropy", "evaluation evaluator MultiLabel"])
 def test_parts_for_several_labels_refuse_one(overrides):
-    with pytest.raises(ConfigError, match="is for several labels an image, but this data has one"):
+    with pytest.raises(ConfigError, match="is for multi-label data, but this data is not"):
         learner_of(tiny(), overrides)
 
 

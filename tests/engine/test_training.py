@@ -23,7 +23,7 @@ from ssl_toolbox.engine.hardware.device import with_sync_batch_norm
 from ssl_toolbox.engine.hardware.precision import Precision
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.logging.monitor import Monitor
-from ssl_toolbox.evaluation import Classification
+from ssl_toolbox.evaluation.classification import Classification
 from ssl_toolbox.testing.contract import first_difference
 
 CPU = torch.device("cpu")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from ssl_toolbox import EVALUATORS, TERMS, TRAINERS, Needs, Term, Trainer
 from ssl_toolbox.core.distributed import collectives
-from ssl_toolbox.evaluation import Classification
+from ssl_toolbox.evaluation.classification import Classification
 from ssl_toolbox.trainers.classifier import Classifier
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from ssl_toolbox import REWEIGHTERS, Network, Step
 from ssl_toolbox.core.batch import Scores
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.models.heads import ArcFace, Linear
+from ssl_toolbox.models.heads.basic import ArcFace, Linear
 
 
 class Net(Network):

@@ -10,7 +10,7 @@ from support.harness import Passthrough, batch_of, leaf, ready_trainer, tiny
 from ssl_toolbox import ConfigError, Step, build_model, build_trainer, load_config
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.testing import check_trainer
-from ssl_toolbox.trainers.fixmatch import accepted_rows
+from ssl_toolbox.trainers.parts.view_passes import accepted_rows
 
 
 @pytest.mark.parametrize(("accepted", "size"), [(0, 56), (1, 56), (56, 56), (57, 112), (359, 392), (448, 448)])

@@ -10,7 +10,7 @@ from torch import nn
 import ssl_toolbox
 from ssl_toolbox import TERMS, Network, Step
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.models.heads import Linear
+from ssl_toolbox.models.heads.basic import Linear
 
 
 class Net(Network):

@@ -60,6 +60,7 @@ class Sharded(nn.Module):
     """A module with sharded parameters. The engine averages, clips, scales, saves and restores them as wholes.
 
     Their gradient must be that of the sum of all ranks' losses, as `collectives.gather_with_gradient` gives it.
+    An optimizer that takes a tensor's norm, as LARS does, sees each shard alone.
     """
 
     shards: dict[str, Rows]

@@ -52,7 +52,6 @@ def cached_features(
     *,
     batch_size: int = 8,
     lanes: int = 1,
-    progress: bool = True,
     announce: Callable[[int, Embed], None] | None = None,
     treatment: Callable[[Any], str] | None = None,
     approximate: Callable[[Tensor], Embed | None] | None = None,
@@ -70,7 +69,6 @@ def cached_features(
         fingerprint: text that changes whenever `load` or `embed` would answer differently.
         batch_size: the most images that `embed` gets at once.
         lanes: how many batches to embed side by side, on one thread each.
-        progress: whether to draw progress bars on a terminal.
         announce: is told how many images must be embedded, and by what, before the work starts.
         treatment: text that tells how `load` treats one image beyond what `fingerprint` covers; empty for most.
         approximate: given a few loaded images, returns a faster `embed` if that is close enough. Such features are
@@ -78,7 +76,7 @@ def cached_features(
         former_fingerprint: one under which the same features may have been kept.
         keep: False adds nothing to the cache.
     """
-    bar = partial(tqdm, unit=" images", delay=1, disable=None if progress and launcher.is_first() else True)
+    bar = partial(tqdm, unit=" images", delay=1, disable=None if launcher.is_first() else True)
     reader, rank, ranks = _Reader(images, load, treatment), collectives.rank(), collectives.world_size()
     _require_same_work(len(images), fingerprint)
     reader.find_keys(bar(range(rank, len(images), ranks), desc="Checking images"))

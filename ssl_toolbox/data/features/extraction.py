@@ -22,6 +22,7 @@ from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
+from ssl_toolbox.migrations import ordered_encoder_fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _FEWEST_FOR_BF16 = 200  # images; with fewer, the trial costs about what bf16 sa
 
 
 class ImageEncoder(Protocol):
+    architecture: dict[str, Any]
     image_size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -39,7 +41,6 @@ class ImageEncoder(Protocol):
     def inference_batch_size(self) -> int: ...
     def inference_lanes(self) -> int: ...
     def fingerprint(self) -> str: ...
-    def literal_fingerprint(self) -> str: ...
     def parameters(self) -> Iterator[Tensor]: ...
 
 
@@ -104,7 +105,7 @@ def extracted(
         announce=announce if keep else None,
         treatment=reading.treatment,
         approximate=partial(fastest_embed, encoder, count=len(images)) if may_reduce else None,
-        former_fingerprint=encoder.literal_fingerprint(),
+        former_fingerprint=ordered_encoder_fingerprint(encoder),
         keep=keep,
     )
 

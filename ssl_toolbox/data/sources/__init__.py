@@ -10,6 +10,5 @@ from ssl_toolbox.data.sources import (  # noqa: F401 (they register themselves)
     landmark_list,
     mnist,
     recordio,
-    semicls_lists,
     stl10,
 )

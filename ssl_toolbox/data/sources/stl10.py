@@ -1,6 +1,5 @@
 """STL-10 (Coates, Lee and Ng, 2011) from its binary files."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -13,8 +12,6 @@ from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.sources.download import Benchmark, damaged
 from ssl_toolbox.data.sources.pipelines import benchmark_pipelines
-
-logger = logging.getLogger(__name__)
 
 Fold = Annotated[int, Field(ge=0, le=9)]
 
@@ -41,15 +38,6 @@ def stl10(root: str | Path = "data", folds: Fold | None = None, download: bool =
         unlabeled=Samples(_map_images(folder / "unlabeled_X.bin")),
         pipelines=benchmark_pipelines(_SIDE, mean=(0.4467, 0.4398, 0.4066), std=(0.2603, 0.2566, 0.2713)),
     )
-
-
-@DATASETS.register_module(name="STL10SSL")
-def stl10_ssl(root: str | Path = "data", folds: Fold | None = None, download: bool = True, seed: int = 0) -> Source:
-    """STL-10 as SemiCLS reads it: a seed from 0 to 9 replaces the value of `folds`."""
-    fold = seed if folds is not None and 0 <= seed <= 9 else folds
-    if fold != folds:
-        logger.warning("STL10SSL takes fold %d from the seed, as in SemiCLS. For fold %d use type STL10.", fold, folds)
-    return stl10(root, fold, download)
 
 
 def _map_images(file: Path) -> Tensor:

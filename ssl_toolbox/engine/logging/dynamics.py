@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import Scores
 from ssl_toolbox.core.distributed import collectives
-from ssl_toolbox.models.heads import NormSoftmax
+from ssl_toolbox.models.heads.basic import NormSoftmax
 
 EARLY_SHARE = 0.5  # later on, a network has memorised the wrong labels too
 

@@ -45,7 +45,7 @@ class Cache:
 
     Attributes:
         outputs: in float16, a row per key: embeddings if there are `heads`, and otherwise logits.
-        keys: see `teacher_keys`.
+        keys: see `content_keys`.
         num_items: how many of the rows are the source's training items.
         teacher: the teacher's fingerprint.
         margin: whether `heads` have one.

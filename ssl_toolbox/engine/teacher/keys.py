@@ -19,6 +19,7 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.transfer import bytes_of
 from ssl_toolbox.data.samples import Items, Samples
 from ssl_toolbox.engine.teacher.network import TeacherNetwork
+from ssl_toolbox.migrations import ordered_teacher_key
 from ssl_toolbox.models.encoders.fingerprints import weights_digest
 from ssl_toolbox.models.encoders.weight_names import backbones_in
 
@@ -27,16 +28,19 @@ _MOST_TO_DECODE = 1024
 
 
 def teacher_key(teacher: TeacherNetwork) -> str:
-    """Its fingerprint, but blind to the order of its weights where a version of transformers decides that."""
-    if not backbones_in(teacher.network):
-        return teacher.fingerprint()
-    described = [teacher.takes.shape, teacher.takes.normalization, teacher.head, weights_digest(teacher.network)]
-    return hashlib.blake2b(json.dumps(described, sort_keys=True).encode(), digest_size=8).hexdigest()
+    """Tells one teacher from another, wherever its file lies."""
+    described, weights = [teacher.takes.shape, teacher.takes.normalization, teacher.head], teacher.network.state_dict()
+    if backbones_in(teacher.network):  # the order of its weights depends on the version of transformers
+        described, weights = [*described, weights_digest(teacher.network)], {}
+    digest = hashlib.blake2b(json.dumps(described, sort_keys=True).encode(), digest_size=8)
+    for values in weights.values():
+        if isinstance(values, Tensor):
+            digest.update(bytes_of(values))
+    return digest.hexdigest()
 
 
 def is_key_of(teacher: TeacherNetwork, key: str) -> bool:
-    """Earlier releases stored the fingerprint itself."""
-    return key == teacher_key(teacher) or key == teacher.fingerprint()
+    return key == teacher_key(teacher) or key == ordered_teacher_key(teacher)
 
 
 def content_keys(samples: Samples, positions: Iterable[int] | None = None) -> Tensor:

@@ -1,7 +1,5 @@
 """A teacher's network, from a checkpoint or from a config with pretrained weights."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +15,6 @@ from ssl_toolbox.core.config.files import find_config, plain, read_config
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
 from ssl_toolbox.core.seeds import seeded
-from ssl_toolbox.core.transfer import bytes_of
 from ssl_toolbox.data.loading import build_pipeline
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.engine.evaluation import evaluating
@@ -39,16 +36,7 @@ class TeacherNetwork:
     network: Network
     takes: InputFormat
     model: Any
-    multi_label: bool | None = None  # which a foreign file does not tell
-
-    def fingerprint(self) -> str:
-        """Tells one teacher from another, wherever its file lies."""
-        described = [self.takes.shape, self.takes.normalization, self.head]
-        digest = hashlib.blake2b(json.dumps(described, sort_keys=True).encode(), digest_size=8)
-        for values in self.network.state_dict().values():
-            if isinstance(values, Tensor):
-                digest.update(bytes_of(values))
-        return digest.hexdigest()
+    multi_label: bool | None  # None for a foreign file, which does not tell
 
     @property
     def head(self) -> Any:

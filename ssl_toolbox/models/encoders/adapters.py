@@ -57,7 +57,8 @@ def adaptable_layers(encoder: Any, blocks: Sequence[nn.Module]) -> dict[str, nn.
     """The dense layers that these blocks call, by the published names of their weights, in the order of those.
 
     A layer that is only read for its weight would bypass its adapter. One whose weight is published as a part of
-    another's, or in parts, has no name to be merged under.
+    another's, or in parts, has no name to be merged under. Convolutions get no adapter if they are grouped, dilated,
+    weight-standardised or padded with anything but zeros.
     """
     called: set[nn.Module] = set()
     with ExitStack() as hooks:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ssl_toolbox.core.transfer import bytes_of
-from ssl_toolbox.models.encoders.pairing import place_of
+from ssl_toolbox.core.versions import place_of
 from ssl_toolbox.models.encoders.weight_names import published_names
 
 _IDLE_WORDS = ("drop", "initializer")  # a frozen backbone neither drops nor initialises

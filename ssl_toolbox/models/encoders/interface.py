@@ -152,10 +152,6 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of all that decides `embed_crops(crop(image))`: weights, architecture and preprocessing."""
         # Whatever changes a backbone's features must enter its `architecture`, which keeps old checkpoints right too.
-        return self.literal_fingerprint()
-
-    def literal_fingerprint(self) -> str:
-        """Also follows the order of the weights and idle settings. Earlier releases filed all features under it."""
         described = {key: value for key, value in self.architecture.items() if key != "revision"}
         digest = hashlib.sha256(json.dumps([1, described, *self.layers], sort_keys=True).encode())
         for tensor in self.state_dict().values():

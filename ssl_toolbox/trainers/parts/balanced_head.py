@@ -20,7 +20,7 @@ class BalancedHead(Term):
 
     A labelled sample of a class with n labels enters its loss with the probability min(n) / n. It also learns from its
     own confident pseudo-labels, if the trainer has unlabelled views. For those, the probability falls from 1 to the
-    same.
+    same. `--pretrained` from such a run takes the first head, not this one.
 
     Args:
         threshold: the confidence that a pseudo-label needs.

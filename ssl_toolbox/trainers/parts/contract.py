@@ -172,7 +172,7 @@ class Step:
         self.scores = self.scores or scores
 
     def log(self, name: str, value: Tensor | float) -> None:
-        """Logs a value from code that cannot return it from `compute_loss`."""
+        """Logs a value from code that returns no dict. A name with a slash goes to the loggers only."""
         self.logged[name] = value
 
     def observe(self, batch: Batch, labels: Tensor, mask: Tensor | None = None, name: str = "pseudo") -> None:

@@ -6,7 +6,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import Scores
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TERMS
-from ssl_toolbox.models.heads import LearnedMargin
+from ssl_toolbox.models.heads.adaptive import LearnedMargin
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Term
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step

@@ -15,6 +15,7 @@ class TwoNetworks(Trainer):
 
     Args:
         share_trunk: the peer is only a second head on the model's trunk, which gets half of each head's gradient.
+            Terms that run their own pass, such as VAT, are not halved.
     """
 
     def __init__(self, share_trunk: bool = False, **common: Any) -> None:

@@ -21,6 +21,8 @@ FLOOR = 1e-5  # a batch whose entries are all zero is still learnt from, evenly
 class WeightTable(Reweighter):
     """Looks each sample's weight up by the norm of its feature gradient.
 
+    Only the proportions of the weights matter.
+
     Args:
         table: the weights, or a `.npy` or text file of them. Entry i is for the norms up to
             `first_edge` + i·`bin_width` that no earlier entry takes; the last entry also takes all larger ones.

@@ -9,13 +9,13 @@ from ssl_toolbox.data.features.reading import Reading
 class Linear(torch.nn.Linear):
     """Features of `offset` plus the shade. bf16 has 8 bits, so it cannot tell shades apart beside a large offset."""
 
-    image_size, widths = 1, [1]
+    architecture, image_size, widths = {}, 1, [1]
     inference_batch_size, inference_lanes = staticmethod(lambda: 64), staticmethod(lambda: 2)
 
     def __init__(self, offset):
         super().__init__(1, 1)
         self.load_state_dict({"weight": torch.full((1, 1), 1.001), "bias": torch.full((1,), offset)})
-        self.fingerprint = self.literal_fingerprint = lambda: str(offset)
+        self.fingerprint = lambda: str(offset)
 
     def crop(self, image):
         return torch.tensor(image.getpixel((0, 0)), dtype=torch.uint8).view(3, 1, 1)

@@ -73,11 +73,11 @@ def test_audit_ranks_the_wide_margins_of_a_cosine_head(tmp_path):
 def test_records_are_audited_by_their_features(tmp_path, monkeypatch):
     class Pixels:
         image_size, mean, std, blocks = 8, (0.5,) * 3, (0.5,) * 3, ()
-        depths, widths = [1], [192]
+        architecture, layers, widths = {}, [1], [192]
         crop = staticmethod(lambda image: torch.tensor(np.array(image)))
         embed_crops = staticmethod(lambda crops: crops.flatten(1) - 127.0)
         inference_batch_size = inference_lanes = staticmethod(lambda: 1)
-        fingerprint = literal_fingerprint = staticmethod(lambda: "pixels")
+        fingerprint = staticmethod(lambda: "pixels")
         parameters = staticmethod(lambda: iter([torch.zeros(1)]))
 
         def to(self, device):

@@ -165,7 +165,7 @@ def test_one_list_may_label_several_splits_but_class_folders_come_first(folder, 
     shutil.copytree(folder / "images", folder / "others")
     assert image_folder(folder).classes == ["images", "others", "test", "train"]
     assert "The labels do not come from" in caplog.text
-    assert "is trained on as the class 'test'. If it is held out" in caplog.text
+    assert "is trained on as the class 'test'. If it is a split" in caplog.text
 
 
 def test_a_folder_of_parquet_parts(folder, caplog):

@@ -10,8 +10,8 @@ from support.harness import Passthrough, batch_of
 
 import ssl_toolbox
 from ssl_toolbox import EVALUATORS, ConfigError, DataError, Samples
-from ssl_toolbox.evaluation import Verification
 from ssl_toolbox.evaluation.verification import matching
+from ssl_toolbox.evaluation.verification.evaluator import Verification
 from ssl_toolbox.evaluation.verification.pairs import PairList, generate_pairs, image_positions
 
 

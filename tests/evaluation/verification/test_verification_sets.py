@@ -21,11 +21,11 @@ from ssl_toolbox.data.faces import verification_bin
 from ssl_toolbox.data.faces.pair_lists import read_pairs
 from ssl_toolbox.data.faces.verification_bin import read_verification_bin
 from ssl_toolbox.engine.evaluation import Evaluation
-from ssl_toolbox.evaluation import PairSet, Templates
 from ssl_toolbox.evaluation.sets import build_sets
 from ssl_toolbox.evaluation.verification import matching
+from ssl_toolbox.evaluation.verification.named_set import PairSet
 from ssl_toolbox.evaluation.verification.pairs import PairList
-from ssl_toolbox.evaluation.verification.templates import pool_templates
+from ssl_toolbox.evaluation.verification.templates import Templates, pool_templates
 from ssl_toolbox.testing import Ranks
 from ssl_toolbox.testing.contract import first_difference
 

@@ -195,7 +195,7 @@ def test_a_cut_model_is_smaller_and_reloads_evaluates_and_exports(
     paths = sorted(photos.glob("train/*/*.png"))
     with torch.no_grad():
         features = encoder.embed_crops(torch.stack([encoder.crop(Image.open(path)) for path in paths])).half()
-    classifier = ssl_toolbox.FeatureClassifier(encoder.widths, usable_depths=blocks)
+    classifier = ssl_toolbox.FeatureClassifier(encoder.widths, usable_layers=blocks)
     expected = classifier.fit(features, [path.parent.name for path in paths]).predict_proba(features)
     np.testing.assert_allclose(ssl_toolbox.load(cut.out).probabilities(paths), expected, atol=5e-3)
 

@@ -12,6 +12,7 @@ import transformers as hf
 from PIL import Image
 
 from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.migrations import ordered_encoder_fingerprint
 from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
 
 SIDE = 32
@@ -124,9 +125,8 @@ def test_a_corrected_backbone_is_not_served_the_former_features(tmp_path):
     corrected = load_encoder(tmp_path, SIDE)
     released = rebuild_encoder(corrected.architecture | {"std": STATISTICS["image_std"]})
     released.load_state_dict(corrected.state_dict())
-    assert (
-        len({name for each in (corrected, released) for name in (each.fingerprint(), each.literal_fingerprint())}) == 4
-    )
+    names = [(each.fingerprint(), ordered_encoder_fingerprint(each)) for each in (corrected, released)]
+    assert len({*names[0], *names[1]}) == 4
 
 
 @pytest.fixture
@@ -153,7 +153,7 @@ def test_a_revision_chooses_the_files_and_is_recorded_but_not_hashed(hub):
     encoders = [load_encoder(name, SIDE) for name in names]
     assert [each.architecture["revision"] for each in encoders] == [digit * 40 for digit in "abbc"]
     assert [each.model.config.model_type for each in encoders] == ["dinov2", "vit", "vit", "vit"]
-    assert len({(each.fingerprint(), each.literal_fingerprint()) for each in encoders[1:]}) == 1
+    assert len({(each.fingerprint(), ordered_encoder_fingerprint(each)) for each in encoders[1:]}) == 1
 
 
 def test_timm_names_take_a_revision(hub):

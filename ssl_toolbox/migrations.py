@@ -1,11 +1,39 @@
-"""Recognising weights under names that a later version of their library gave them, which this one cannot know."""
+"""What only files stored by an earlier release need. The digests here must never change.
 
+- Feature caches of a transformers backbone, filed by the order of its weights: `ordered_encoder_fingerprint`.
+- Teacher caches that know a transformers teacher by the order of its weights: `ordered_teacher_key`.
+- Checkpoints without `versions`, whose weights have the names that one version of transformers used: `pair_names`.
+
+A key that older files merely lack needs no migration: its reader has a default.
+"""
+
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from ssl_toolbox.core.transfer import bytes_of
+from ssl_toolbox.core.versions import place_of
 
 Shapes = Mapping[str, tuple[int, ...]]
 _Place = tuple[int, ...]
 _Kind = frozenset[tuple[str, tuple[int, ...]]]
+
+
+def ordered_encoder_fingerprint(encoder: Any) -> str | None:
+    """None for a backbone whose fingerprint has not changed."""
+    if encoder.architecture.get("library") != "transformers":
+        return None
+    described = {key: value for key, value in encoder.architecture.items() if key != "revision"}
+    return _with_weights(hashlib.sha256(json.dumps([1, described, *encoder.layers], sort_keys=True).encode()), encoder)
+
+
+def ordered_teacher_key(teacher: Any) -> str:
+    described = json.dumps([teacher.takes.shape, teacher.takes.normalization, teacher.head], sort_keys=True)
+    return _with_weights(hashlib.blake2b(described.encode(), digest_size=8), teacher.network)
 
 
 def pair_names(strays: Shapes, missing: Shapes) -> dict[str, str]:
@@ -28,11 +56,6 @@ def pair_names(strays: Shapes, missing: Shapes) -> dict[str, str]:
     return pairs
 
 
-def place_of(name: str) -> _Place:
-    """The numbers of a weight's stage and block, which renaming leaves alone."""
-    return tuple(int(part) for part in name.split(".") if part.isdigit())
-
-
 def _layers(shapes: Shapes) -> dict[_Place, dict[_Kind, list[str]]]:
     """The layers' names by place and kind. Layers are of a kind if their own weights have equal names and shapes."""
     weights = defaultdict(set)
@@ -47,3 +70,10 @@ def _layers(shapes: Shapes) -> dict[_Place, dict[_Kind, list[str]]]:
 
 def _counts(layers: Mapping[_Kind, list[str]]) -> dict[_Kind, int]:
     return {kind: len(names) for kind, names in layers.items()}
+
+
+def _with_weights(digest: Any, module: Any) -> str:
+    for values in module.state_dict().values():
+        if isinstance(values, Tensor):
+            digest.update(bytes_of(values))
+    return digest.hexdigest()
