@@ -22,7 +22,7 @@ _ROWS_PER_BATCH = 1024
 def outputs_for(batches: ImageBatches, predictor: Predictor) -> Answered:
     """A frozen model of `fit` gets its features as `fit` computes them; any other, the images.
 
-    Only such a model has `feature_precision`. Those of earlier releases lack it, and answer as they did.
+    Only such a model has `feature_precision`. A checkpoint without that key gets the images.
     """
     data = predictor.config.get("data", {})
     with predictor.kernels():

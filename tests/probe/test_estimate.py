@@ -43,7 +43,7 @@ def test_too_little_to_hold_out_gives_no_estimate_and_still_a_model(features, la
 
 
 def points_above_chance(num_classes, each, draws):
-    """How often held-out random labels are repeated, against guessing."""
+    """How often cross-validation repeats random labels, against chance."""
     labels = torch.arange(num_classes * each) % num_classes
     fits = (FeatureClassifier().fit(torch.randn(len(labels), 48, generator=rng(seed)), labels) for seed in range(draws))
     return np.mean([fit.estimate().agreement.value for fit in fits]) - 100 / num_classes

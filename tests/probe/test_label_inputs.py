@@ -20,7 +20,7 @@ def assert_learns(labels, names):
     assert classifier.classes_.tolist() == sorted(names)
     assert predictions == [names[number] for number in TRUTH]
     assert type(predictions[0]) is type(names[0])
-    assert classifier.estimate().cv_scores == 20
+    assert classifier.estimate().held_out == 20
     assert classifier.score(FEATURES, labels) == 1
 
 

@@ -1,4 +1,4 @@
-"""The labels decide which depths are read."""
+"""The labels decide which layers are read."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from ssl_toolbox import FeatureClassifier
 
 
 @pytest.mark.parametrize("followed", [0, 1], ids=["shallow", "deep"])
-def test_the_depths_that_show_the_labelled_trait_are_chosen(followed):
+def test_the_layers_that_show_the_labelled_trait_are_chosen(followed):
     features, classes = blobs([60] * 3, noise=2, width=32)
     order = torch.randperm(180, generator=rng(1))
     both = torch.cat([features, features[order]], 1)  # two traits that have nothing to do with each other
@@ -24,8 +24,8 @@ def test_without_evidence_the_deepest_is_read_alone():
     assert FeatureClassifier([12] * 4).fit(features, few_labels(truth, 1)).layer_weights_.tolist() == [0, 0, 0, 1]
 
 
-@pytest.mark.parametrize(("depths", "usable"), [(2, 1), (4, 1), (4, 2), (4, 3), (8, 3)])
-def test_depths_past_the_usable_ones_are_not_read(layers, usable):
+@pytest.mark.parametrize(("layers", "usable"), [(2, 1), (4, 1), (4, 2), (4, 3), (8, 3)])
+def test_layers_past_the_usable_ones_are_not_read(layers, usable):
     features, truth = blobs([30] * 3)
     classifier = FeatureClassifier([48 // layers] * layers, usable_layers=usable).fit(features, truth)
     assert not classifier.layer_weights_[usable:].any()

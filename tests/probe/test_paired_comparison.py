@@ -1,4 +1,4 @@
-"""A challenger's figures on held-out labels of which a fifth are wrong, against the truth that made the data."""
+"""A challenger's figures on validation labels of which a fifth are wrong, against the truth that made the data."""
 
 import pytest
 import torch

@@ -55,7 +55,7 @@ def test_whole_groups_are_held_out_and_give_the_headline(tuned):
     assert (len(held), metrics["tuning"]["held_out"], metrics["estimate"]["held_out"]) == (18, 12, 12)
     assert metrics["tuning"]["kept"]
     assert read_checkpoint(tuned.out)["data"]["unlabeled"].startswith("72 samples")
-    assert "on 12 held-out labels" in (tuned.out / "report.html").read_text("utf-8")
+    assert "on 12 validation labels" in (tuned.out / "report.html").read_text("utf-8")
 
 
 def test_the_recipe_trains_the_tuned_model_again_whatever_the_held_out_labels_are(tuned, home, tmp_path):

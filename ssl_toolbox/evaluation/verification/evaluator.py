@@ -80,7 +80,7 @@ class Verification(Evaluator):
             raise ConfigError("mirrors images, and the inputs are not images. Remove it.", "evaluation.evaluator.flip")
         if self.rank1 and not 1 < len(samples.labels.unique()) < len(samples):
             raise DataError(
-                f"the held-out set that has {samples.name(0)} needs two identities, and one with two images. "
+                f"the evaluated set that has {samples.name(0)} needs two identities, and one with two images. "
                 "Label it by identity or, if a pair list holds all that is known, set the evaluator's rank1=False."
             )
         self._pairs[samples] = self._pairs_of(samples)
@@ -94,8 +94,8 @@ class Verification(Evaluator):
 
     def compute(self, rows: dict[str, Tensor], samples: Samples) -> dict[str, float]:
         distances, same = self._compare(rows, samples)
-        while self._unused_lists:  # known only now that every held-out set has been checked
-            logger.warning("%s belongs to no held-out set, and is not scored.", self._unused_lists.pop().file)
+        while self._unused_lists:  # known only now that every set has been checked
+            logger.warning("%s belongs to no validation or test set, and is not scored.", self._unused_lists.pop().file)
         accuracies, thresholds = fold_accuracies(distances, same, self.folds)
         rates = true_accept_rates(distances, same, np.array(list(self.fars.values())))
         figures = {"accuracy": 100 * accuracies.mean(), "accuracy_std": 100 * accuracies.std()}

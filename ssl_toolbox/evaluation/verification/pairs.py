@@ -36,7 +36,7 @@ def generate_pairs(labels: np.ndarray, most: int, folds: int) -> Pairs:
     if not count:
         raise DataError(
             f"verification in {folds} folds needs {folds} pairs of one identity and {folds} of two, but the "
-            f"{len(labels)} held-out images make {available[0]} and {available[1]}. Add images, or lower 'folds'."
+            f"{len(labels)} images make {available[0]} and {available[1]}. Add images, or lower 'folds'."
         )
     rng, firsts, seconds = np.random.default_rng(0), [], []
     for starts, lengths in ranges:
@@ -95,7 +95,7 @@ class PairList:
             for path, image in zip(row.paths, images, strict=True):
                 if image not in positions:
                     raise DataError(
-                        f"{row.place}: {path} is not in the held-out set that has "
+                        f"{row.place}: {path} is not in the evaluated set that has "
                         f"{next(iter(positions))}. A list pairs readable images of one set: with both val and test, "
                         "give 'pairs' a list for each."
                     )

@@ -110,7 +110,7 @@ def test_pair_lists_in_their_usual_forms(tmp_path, text):
         ("0.png 1.png 1\n0.png 2.png\n", "pairs.txt, line 2: '0.png 2.png' is not two paths"),
         ("0.png 1.png 2\n", "pairs.txt, line 1: .* 1 \\(same\\) or 0"),
         ("\n0.png 9.png 1\n", "pairs.txt, line 2: '9.png' is not in"),
-        ("0.png 1.png 1\n0.png other.png 0\n", "pairs.txt, line 2: other.png is not in the held-out set"),
+        ("0.png 1.png 1\n0.png other.png 0\n", "pairs.txt, line 2: other.png is not in the evaluated set"),
         ("0.png 1.png 1\n" * 10, "pairs.txt has 10 same and 0 different"),
         ("0.png 1.png 1\n0.png 2.png 0\n", "at least 10 pairs"),
         ("path1 path2 same\n", "pairs.txt lists no pairs"),
@@ -132,7 +132,7 @@ def test_each_held_out_set_takes_its_own_list(tmp_path, warnings_logged):
     evaluator.check(sets["val"])
     evaluator.check(sets["test"])
     assert [figures(evaluator, embeddings, sets[name])["accuracy"] for name in ("val", "test")] == [100, 50]
-    assert warnings_logged().count("belongs to no held-out set") == 1
+    assert warnings_logged().count("belongs to no validation or test set") == 1
     assert "spare.txt belongs" in warnings_logged()
     assert "only 2 pairs of different identities" in warnings_logged()
 

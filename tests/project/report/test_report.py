@@ -103,7 +103,7 @@ def test_without_an_estimate_no_figure_is_claimed(tmp_path):
     assert "%" not in words(page, "answer")
     assert 'id="confusion"' not in page
     assert "dog 10 0 cat 40 0" in words(page, "classes")
-    assert words(page, "files").endswith("Found no duplicates, no unreadable files.")
+    assert words(page, "files").endswith("Found no near-duplicates, no unreadable files.")
 
 
 def test_untidy_files_are_shown(untidy, tmp_path):
