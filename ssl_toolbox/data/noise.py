@@ -79,7 +79,7 @@ def asymmetric(
 def toggle(rate: Probability, labels: Tensor, generator: torch.Generator) -> Tensor:
     """For multi-label data: adds or removes one label, any, in exactly `rate` of the images."""
     if labels.ndim != 2:
-        raise ConfigError("'toggle' is for multi-label data, but this data is not. Use 'symmetric'.", "type")
+        raise ConfigError("'toggle' is for multi-label data, but these images have one label. Use 'symmetric'.", "type")
     labeled = is_known(labels).nonzero()[:, 0]
     rows = labeled[torch.randperm(len(labeled), generator=generator)[: round(rate * len(labeled))]]
     columns = torch.randint(labels.shape[1], rows.shape, generator=generator)

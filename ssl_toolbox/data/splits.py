@@ -1,4 +1,4 @@
-"""Seeded choices of samples: which are labelled, which validate."""
+"""Seeded choices of samples: which are labelled, which are for validation."""
 
 import itertools
 from collections.abc import Sequence

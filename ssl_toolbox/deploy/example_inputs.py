@@ -23,7 +23,7 @@ _REMEDY = "Name images like those that the model will see with --images."
 def example_batches(
     config: Mapping[str, Any], images: Images | None, prepare: Callable[[list[Any]], Tensor], takes_images: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """From `images`, or else from the run's data. Test samples are checked first, as a model is less sure of those."""
+    """From `images`, or else from the run's data. Those not trained on are checked first, as they are harder."""
     if images is not None and not takes_images:
         raise ConfigError("the model was trained on tensors, not images. Remove this option.", "--images")
     training, evaluated = _own_samples(config) if images is None else (Samples(find_images(images)), [])

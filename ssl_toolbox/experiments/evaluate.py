@@ -45,9 +45,7 @@ def evaluate(
             data = build_dataset(section, config["seed"], encoder=lambda: encoder_of(network))
             if data.multi_label != is_multi_label(stored):
                 several, one = ("data", "model") if data.multi_label else ("model", "data")
-                raise DataError(
-                    f"the {several} has several labels an image, but the {one} one. Check data.multi_label."
-                )
+                raise DataError(f"the {several} is multi-label, but the {one} is not. Check data.multi_label.")
             evaluation = Evaluation(data, settings.evaluation, device)
             if not evaluation.splits:
                 raise DataError("the config's data set has no test or validation samples. Add some with --other-args.")

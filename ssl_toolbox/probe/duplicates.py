@@ -1,6 +1,9 @@
 """Near-duplicates: pairs that are far closer than ordinary neighbours are."""
 
+import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ssl_toolbox.core.seeds import generator_for
@@ -49,12 +52,9 @@ def join_groups(clusters: Tensor, groups: Tensor | None) -> Tensor:
 
 def components(count: int, one: Tensor, other: Tensor) -> Tensor:
     """The lowest node that each of `count` nodes is connected to, by edges from `one` to `other`."""
-    roots = torch.arange(count)
-    while not torch.equal(left := roots[one], right := roots[other]):
-        roots.scatter_reduce_(0, left.maximum(right), left.minimum(right), "amin")
-        while not torch.equal(roots, above := roots[roots]):
-            roots = above
-    return roots
+    edges = coo_array((np.ones(len(one), bool), (one.numpy(), other.numpy())), shape=(count, count))
+    numbers = connected_components(edges, directed=False)[1]
+    return torch.from_numpy(np.unique(numbers, return_index=True)[1][numbers])
 
 
 def find_leaks(train: Tensor, test: Tensor) -> list[tuple[int, int]]:

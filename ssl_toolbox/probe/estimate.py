@@ -45,10 +45,10 @@ class Estimate:
         held_out: how many labels were scored. A class with a single image, or a single group, has none.
         accuracy, balanced_accuracy: on samples like the whole collection, allowing for wrong labels and for labels
             that are harder than the rest.
-        agreement: how often the model repeats the cross-validated given label.
+        agreement: how often the cross-validated prediction equals the given label.
         baseline_accuracy, baseline_balanced_accuracy: the same for labelled-only training without cleaning.
         unlabeled, cleaning: their effects; None where there was no unlabelled image or no flagged label.
-        confusion: counts of cross-validated given labels (rows) against predictions (columns).
+        confusion: counts of given labels (rows) against cross-validated predictions (columns).
     """
 
     folds: int

@@ -55,16 +55,16 @@ class SetSolution(Solved):
         super().__init__(feature_index, labels[:, 0] != NO_LABEL, cv_groups)
         self.labels, self.num_classes, self._cleans = labels, labels.shape[1], options.clean
         self.errors, self.log_odds = torch.empty(len(self.rows), self.num_classes), torch.empty(labels.shape)
-        self.scored, candidates, models = [], [], []
+        self.scored, chosen, models = [], [], []
         for number, column in enumerate(labels.T):
             part = Solution(feature_index, column.contiguous(), 2, cv_groups, confirmed, options)
             self.errors[:, number] = part.posterior.wrong
             self.log_odds[:, number], model = _calibrated(part)
             self.scored.append(part.can_score)
-            candidates.append(part.layer_weights)
+            chosen.append(part.layer_weights)
             models.append(model)
-        self.layer_weights = max(candidates, key=candidates.count)
-        self.mean_layer_weights = tuple(torch.tensor(candidates).mean(0).tolist())
+        self.layer_weights = max(chosen, key=chosen.count)
+        self.mean_layer_weights = tuple(torch.tensor(chosen).mean(0).tolist())
         matrices = [torch.cat(layer, 1) for layer in zip(*(model.matrices for model in models), strict=True)]
         self.model = replace(models[0], matrices=matrices, bias=torch.cat([model.bias for model in models]))
 

@@ -136,10 +136,10 @@ class Ridge:
 
     def _leave_group_out(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Exact, by the Sherman-Morrison-Woodbury identity (as in Pahikkala et al., 2006)."""
-        for cv_groups in self.examples.by_group:
-            points = self.examples.points.index_select(0, cv_groups.flatten())
-            inputs = torch.addmm(self._whitening[-1], points, self._whitening[:-1]).unflatten(0, cv_groups.shape)
-            targets, weights = self._targets(cv_groups), self.examples.weights[cv_groups, None]
+        for members in self.examples.by_group:
+            points = self.examples.points.index_select(0, members.flatten())
+            inputs = torch.addmm(self._whitening[-1], points, self._whitening[:-1]).unflatten(0, members.shape)
+            targets, weights = self._targets(members), self.examples.weights[members, None]
             residuals, (size, width) = targets - inputs @ self._solution, inputs.shape[1:]
             if size == 1:
                 leverage = inputs.norm(dim=2, keepdim=True) ** 2 * weights
@@ -149,7 +149,7 @@ class Ridge:
             else:
                 weighted = (inputs * weights).mT
                 residuals += inputs @ torch.linalg.solve(torch.eye(width) - weighted @ inputs, weighted @ residuals)
-            yield cv_groups.flatten(), (targets - residuals).flatten(0, 1)
+            yield members.flatten(), (targets - residuals).flatten(0, 1)
 
     def _targets(self, positions: Tensor) -> Tensor:
         count, labels = self.examples.num_classes, self.examples.labels[positions]

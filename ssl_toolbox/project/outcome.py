@@ -186,8 +186,12 @@ def log_summary(findings: Findings, out: Path) -> None:
     for notice in findings.notices:
         logger.warning("%s", notice)
     if findings.leaks:
-        leaks = counted(len(findings.leaks), "test image nearly duplicates", "test images nearly duplicate")
-        logger.warning("Data leakage: %s training images, so the test accuracy is too high.", leaks)
+        leaks = counted(
+            len(findings.leaks),
+            "validation or test image nearly duplicates",
+            "validation or test images nearly duplicate",
+        )
+        logger.warning("Data leakage: the training set has near-duplicates of %s, so that accuracy is too high.", leaks)
     if findings.has_model:
         suspects = counted(len(findings.issues), "label looks", "labels look")
         logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)

@@ -39,7 +39,7 @@ def check_takes_soft_targets(trainer: Trainer, model: Network) -> None:
 
 @TRAINERS.register_module()
 class MixMatch(Trainer):
-    """MixUp of labelled images and others with sharpened pseudo-labels (Berthelot et al., 2019, arXiv 1905.02249).
+    """MixUp of labelled and pseudo-labelled images, with sharpened targets (Berthelot et al., 2019, arXiv 1905.02249).
 
     Args:
         T: the temperature that sharpens the mean pseudo-label of two weak views.

@@ -119,13 +119,13 @@ def test_a_part_that_cannot_says_so(key, value):
 
 @pytest.mark.parametrize("overrides", ["train trainer loss_x binary_cross_entropy", "evaluation evaluator MultiLabel"])
 def test_parts_for_several_labels_refuse_one(overrides):
-    with pytest.raises(ConfigError, match="is for multi-label data, but this data is not"):
+    with pytest.raises(ConfigError, match="is for multi-label data, but these images have one label"):
         learner_of(tiny(), overrides)
 
 
 def test_a_run_reports_the_map_that_its_checkpoint_reproduces(run):
     assert evaluate(run.checkpoint)["mAP"] == pytest.approx(run.metrics["mAP"])
-    with pytest.raises(DataError, match="the model has several labels"):
+    with pytest.raises(DataError, match="the model is multi-label"):
         evaluate(run.checkpoint, overrides="data type Digits")
     with pytest.raises(UserError, match="records no dynamics"):
         ssl_toolbox.audit(run.checkpoint, method="dynamics")

@@ -62,10 +62,8 @@ class WithoutFloat64(TorchFunctionMode):
 @pytest.fixture
 def on_device(monkeypatch):
     for name, module in list(sys.modules.items()):
-        if (
-            name.startswith(("ssl_toolbox.experiments.", "ssl_toolbox.engine.hardware.kernels"))
-            and vars(module).get("select_device") is select_device
-        ):
+        is_caller = name.startswith("ssl_toolbox.") and name != select_device.__module__
+        if is_caller and vars(module).get("select_device") is select_device:
             monkeypatch.setattr(module, "select_device", lambda *_: DEVICE)
     with WithoutFloat64() as mode:
         yield mode

@@ -95,7 +95,7 @@ def _classes(images: RecordImages, renumber: bool) -> tuple[list[str], np.ndarra
 
 
 def _among(classes: Sequence[str], before_cutoff: Sequence[str], samples: Samples, own: Sequence[str]) -> Samples:
-    """Test samples under the training set's class numbers, without the classes that `min_images` left out."""
+    """Validation or test samples under the training class numbers, without the classes that `min_images` left out."""
     left_out, unknown = -2, -3
     numbers = dict.fromkeys(before_cutoff, left_out) | {name: number for number, name in enumerate(classes)}
     labels = torch.tensor([*(numbers.get(name, unknown) for name in own), NO_LABEL])[samples.labels]

@@ -43,7 +43,7 @@ def read_list(
         exact_labels: keep labels apart that differ in case or spaces, and take -1 as a class like any other.
         keep_repeats: a record for each line instead. An image's copies form a group, so that no split parts them.
         multi_label: an image has a set of labels.
-        known: the training classes, which settle where a test list's joined labels part.
+        known: the training classes, which settle where another list's joined labels part.
     """
     table = read_table(file, root, encoding)
     rows = [row for row in table.rows if not any(map(is_clutter, re.split(r"[/\\]", row.cells["path"])))]

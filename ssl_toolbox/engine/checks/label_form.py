@@ -47,7 +47,7 @@ def check_made_for(part: Any, multi_label: bool, key: str) -> None:
         raise refusal(name, "Remove this key, and the default reads several.", key)
     if _declares(part) and not multi_label:
         remedy = "Remove this key, or set data.multi_label."
-        raise ConfigError(f"{name} is for multi-label data, but this data is not. {remedy}", key)
+        raise ConfigError(f"{name} is for multi-label data, but these images have one label. {remedy}", key)
 
 
 def refusal(name: str, remedy: str, key: str) -> ConfigError:

@@ -13,7 +13,7 @@ EARLY_SHARE = 0.5  # later on, a network has memorised the wrong labels too
 class Dynamics:
     """The area under the margin (Pleiss et al., 2020): the given label's logit less the best other, over visits.
 
-    Nothing is recorded with multi-label data, which have no such margin, or under a sampled head.
+    Nothing is recorded with multi-label data, which has no such margin, or under a sampled head.
     """
 
     def __init__(self, labels: Tensor) -> None:

@@ -55,7 +55,11 @@ class PairSet(Verification):
             self.samples = Samples(ImageFiles(paths, grayscale), [0] * len(paths), names=paths)
             self._own_pairs = listed.pairs({path: position for position, path in enumerate(paths)})
             if shared := sorted(listed.people.intersection(classes)):
-                logger.warning("%s has people who are trained on, so its scores flatter: %s.", file, first_few(shared))
+                logger.warning(
+                    "Data leakage: %s has people who are trained on, so its scores are too high: %s.",
+                    file,
+                    first_few(shared),
+                )
         check_pairs(self._own_pairs, folds, file)
         if check_images:
             require_readable(self.samples.item, len(self.samples))

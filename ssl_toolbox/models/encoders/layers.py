@@ -78,7 +78,7 @@ def find_pooling(
     run: Callable[[], Any],
     leading_tokens: Callable[[int], int],
 ) -> list[Pooling | None]:
-    """How to pool the block at each layer, or None, from a `run` on two square images."""
+    """How to pool the output of each of these blocks, or None, from a `run` on two square images."""
     norms: dict[nn.Module, str] = {each: name for name, each in model.named_modules() if isinstance(each, nn.LayerNorm)}
     calls = _calls_of({*blocks, *norms}, run)
     # A subclass may read its input channels first, so only the plain kind will do.

@@ -158,7 +158,7 @@ def test_lfws_folds_keep_their_order_and_its_development_lists_are_mixed(lfw, wa
     mismatch = written(lfw / "mismatch.csv", "name,imagenum1,name,imagenum2\n" + different.replace("\t", ","))
     assert kinds([mismatch, match]) == [1, 0, 1, 0]
     assert len(PairSet([match, mismatch], folds=2, classes=["Bo", "Cy"]).samples) == 6
-    assert "people who are trained on, so its scores flatter: Bo." in warnings_logged()
+    assert "people who are trained on, so its scores are too high: Bo." in warnings_logged()
 
 
 @pytest.mark.parametrize(

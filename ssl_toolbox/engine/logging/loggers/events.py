@@ -22,6 +22,8 @@ class Events(Logger):
         self._files, self._broken = folder / "events.out.*", False
         # Purging hides what an earlier attempt wrote after the checkpoint.
         self._writer = cache(partial(SummaryWriter, str(folder), purge_step=first_step + 1))
+        self._usual_hook = threading.excepthook
+        threading.excepthook = partial(_spare_traceback, self._usual_hook)
         self._write(SummaryWriter.flush)  # opening the file may fail too
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
@@ -36,6 +38,8 @@ class Events(Logger):
 
     def close(self, metrics: Mapping[str, Any] | None) -> None:
         self._write(SummaryWriter.close)
+        if not self._broken:  # or its thread may have yet to end
+            threading.excepthook = self._usual_hook
 
     def _write(self, method: Callable[..., object], *arguments: Any, **options: Any) -> None:
         try:
@@ -51,6 +55,3 @@ def _spare_traceback(usual: Callable[[threading.ExceptHookArgs], object], failur
     """A full disk ends the writer's thread. Its next call raises the same error, so `Events` reports it."""
     if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
         usual(failure)
-
-
-threading.excepthook = partial(_spare_traceback, threading.excepthook)
