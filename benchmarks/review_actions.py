@@ -24,8 +24,8 @@ import torch
 from image_sets import IMAGE_SIZE, ImageSet, sample
 
 import ssl_toolbox
-from ssl_toolbox.review import outlook
-from ssl_toolbox.review.desk import Answer, Batch
+from ssl_toolbox.review import predictions
+from ssl_toolbox.review.answering import Answer, Batch
 from ssl_toolbox.review.queues import Json, Queue, View
 from ssl_toolbox.review.session import Session, open_session
 
@@ -61,11 +61,11 @@ class Person:
 
     def accuracy(self, test: ImageSet) -> float:
         self.session.settle()
-        advice = self.session.outlook.advice
-        if advice.solution is None:
+        result = self.session.predictions.result
+        if result.solution is None:
             return 0.0
-        predictions = advice.solution.model.logits(torch.from_numpy(test.features)).argmax(1)
-        return 100 * float(np.mean(np.array(advice.classes)[predictions] == [path.parent.name for path in test.paths]))
+        names = np.array(result.labels.names)[result.solution.model.logits(torch.from_numpy(test.features)).argmax(1)]
+        return 100 * float(np.mean(names == [path.parent.name for path in test.paths]))
 
     def _truth(self, tile: Json) -> str:
         return self.pool.paths[int(Path(tile["name"]).stem)].parent.name
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--doubtful-first", action="store_true", help="always offer the images of to_label.csv")
     options = parser.parse_args()
     if options.doubtful_first:
-        outlook.TYPICAL_WHILE_WRONG = 1
+        predictions.TYPICAL_WHILE_WRONG = 1
     logging.getLogger("ssl_toolbox").setLevel(logging.ERROR)
     for name in options.sets:
         images = sample(options.data, name)

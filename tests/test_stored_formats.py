@@ -21,8 +21,9 @@ from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.teacher import cache as teacher_cache
 from ssl_toolbox.faces import bank as face_bank
+from ssl_toolbox.migrations.fit_folders import old_classes
 from ssl_toolbox.models.encoders.loading import load_encoder
-from ssl_toolbox.project import plan as fit_plan
+from ssl_toolbox.project import settings as fit_plan
 from ssl_toolbox.project.folder import RECIPE_HEADER
 from ssl_toolbox.testing.contract import first_difference
 
@@ -118,6 +119,6 @@ def test_files_of_a_newer_version_ask_for_an_upgrade():
 def test_a_fit_plan_opens_where_its_project_now_lies(tmp_path):
     run = shutil.copytree(FIXTURES / "fit_plan_v1", tmp_path / "run")
     (run / "recipe.py").write_text(RECIPE_HEADER)
-    plan = fit_plan.Plan.read(run)
-    assert (plan.section["root"], plan.image_size, plan.seed) == (str(tmp_path / "images"), 112, 3)
-    assert (plan.classes, plan.renamed, plan.overrides) == (["grey"], {"dark": "black"}, "train trainer clean False")
+    plan = fit_plan.ProjectSettings.read(run)
+    assert (plan.data, plan.image_size, plan.seed) == (str(tmp_path / "images"), 112, 3)
+    assert (old_classes(run), plan.overrides) == ((["grey"], {"dark": "black"}), "train trainer clean False")

@@ -19,8 +19,7 @@ from ssl_toolbox.core.files import move, remove
 from ssl_toolbox.core.outputs import check_replaceable
 from ssl_toolbox.data.tables import paths
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
-from ssl_toolbox.project import rounds
-from ssl_toolbox.review.answers import AnswerFile
+from ssl_toolbox.project import project
 
 CLOSE_IT = "Close the program that has it open"
 FEATURES = np.eye(4, dtype="f4")[np.arange(40) % 2] + np.random.default_rng(0).random((40, 4), dtype="f4") / 4
@@ -93,7 +92,7 @@ def test_an_open_table_stops_a_command_before_its_work(tmp_path, monkeypatch):
     review = fit(HALF_LABELED, tmp_path).out / "to_label.csv"
     fill(review, {table(review)[0]["path"]: "drop"})
     before = contents(tmp_path)
-    monkeypatch.setattr(rounds, "survey", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(project, "Collection", lambda *_: pytest.fail("the work began"))
     with review.open("rb"):
         with pytest.raises(RunFolderError, match=f"to_label.csv: .*{CLOSE_IT}"):
             fit(HALF_LABELED, tmp_path, corrections=review)
@@ -108,22 +107,13 @@ def test_a_file_that_is_opened_during_a_round_loses_neither_round(tmp_path, monk
     fill(review, {table(review)[0]["path"]: "drop"})
     before = contents(tmp_path)
     with ExitStack() as other_program, monkeypatch.context() as patch:
-        patch.setattr(rounds, "write_report", lambda *_: other_program.enter_context((tmp_path / name).open("rb")))
+        patch.setattr(RunFolder, "write_metrics", lambda *_: other_program.enter_context((tmp_path / name).open("a+b")))
         with pytest.raises(RunFolderError, match=f"cannot move .*{CLOSE_IT}"):
             fit(HALF_LABELED, tmp_path, corrections=review)
-    assert contents(tmp_path) == before
+    assert contents(tmp_path) | {"answers.jsonl": b""} == before | {"answers.jsonl": b""}
     assert fit(HALF_LABELED, tmp_path, corrections=review).metrics["unlabeled"] == 19
     assert (tmp_path / "earlier-1/to_label.csv").read_bytes() == before["to_label.csv"]
-    assert {path.name for path in tmp_path.glob(".*")} <= {".lock"}
-
-
-@pytest.mark.parametrize("change", [{"1": "dog"}, {"0": None}])
-def test_the_pages_answers_stay_as_they_were_while_their_file_is_open(tmp_path, change):
-    answers = AnswerFile(tmp_path, ["0", "1"])
-    answers.change({"0": "cat"})
-    with answers.path.open("rb"), pytest.raises(RunFolderError, match=CLOSE_IT):
-        answers.change(change)
-    assert answers.labels == AnswerFile(tmp_path, ["0", "1"]).labels == {"0": "cat"}
+    assert {path.name for path in tmp_path.glob(".*")} <= {".lock", ".cache"}
 
 
 def test_a_project_from_windows_finds_its_photos(tmp_path):

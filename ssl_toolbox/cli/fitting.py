@@ -12,20 +12,23 @@ def add_commands(commands: Any) -> None:
     fit = add_command(
         commands, "fit", "from your own images to a model, the labels to fix and the images to label next"
     )
-    fit.add_argument("data", metavar="DATA", help="a folder of class folders or unsorted images, or a list")
-    fit.add_argument("--out", required=True, help="the folder for the results")
+    fit.add_argument("data", metavar="DATA", nargs="?", help="a folder of class folders or unsorted images, or a list")
+    fit.add_argument("--out", required=True, help="the project's folder, which keeps every setting for later rounds")
     fit.add_argument("--test", metavar="DATA", help="labelled images that only score the finished model")
     fit.add_argument("--unlabeled", metavar="DATA", help="a folder or list of images without labels")
+    fit.add_argument("--add", action="append", metavar="DATA", help="a further batch of images, with or without labels")
     fit.add_argument(
-        "--finetune", type=_blocks, default=0, metavar="N|all|lora", help="also train the last N blocks, or adapters"
+        "--add-unlabeled", action="append", metavar="DATA", help="a further batch whose folders are no classes"
     )
+    fit.add_argument("--remove", action="append", metavar="PATH", help="a batch, the test set or a folder to leave out")
+    fit.add_argument("--finetune", type=_blocks, metavar="N|all|lora", help="also train the last N blocks, or adapters")
     fit.add_argument("--classes", nargs="+", default=[], metavar="NAME", help="classes that have no label yet")
-    fit.add_argument("--multi-label", action="store_true", help="multi-label data: an image may have several labels")
+    fit.add_argument("--multi-label", action=argparse.BooleanOptionalAction, help="an image may have several labels")
     fit.add_argument("--root", metavar="DIR", help="the folder that a list's paths start from")
     fit.add_argument(
         "--try-backbones", nargs="+", metavar="NAME[:PX]", help="fit nothing, but compare these on the labelled images"
     )
-    add_overrides(fit, "overrides for the recipe")
+    add_overrides(fit, "overrides that join the earlier ones; '' clears those")
     fit.set_defaults(run=_fit)
 
     export = add_command(commands, "export-data", "write the cleaned data set of a fit")
@@ -55,11 +58,12 @@ def add_commands(commands: Any) -> None:
         command.add_argument("--corrections", nargs="+", default=[], metavar="CSV", help="filled-in review files")
         command.add_argument("--backbone", help="a timm or Hugging Face name, or a folder (default: DINOv2-small)")
         command.add_argument("--image-size", type=int, metavar="PX", help="default: chosen for the data and hardware")
-        command.add_argument("--seed", type=int, default=0)
+        command.add_argument("--seed", type=int, help="default: 0")
 
 
 def _fit(options: argparse.Namespace) -> None:
     keywords = keywords_of(options, "test", "unlabeled", "classes", "multi_label", "root") | _shared(options)
+    keywords |= keywords_of(options, "add", "add_unlabeled", "remove")
     if options.try_backbones and options.finetune:
         raise UserError("--try-backbones compares frozen backbones. Remove --finetune until you have chosen one.")
     if options.try_backbones:
@@ -96,7 +100,10 @@ def _audit(options: argparse.Namespace) -> None:
 
 
 def _shared(options: argparse.Namespace) -> dict[str, Any]:
-    return keywords_of(options, "corrections", "backbone", "image_size", "seed") | {"overrides": overrides_of(options)}
+    """Those that were given. A project keeps its own for the others."""
+    keywords = keywords_of(options, "corrections", "backbone", "image_size", "seed")
+    keywords["overrides"] = overrides_of(options) if options.other_args else None
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def _blocks(text: str) -> int | str:

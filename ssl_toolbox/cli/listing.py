@@ -21,6 +21,7 @@ FILLED_IN_BY_THE_RUN = {
         "fetch_weights",
         "architecture",
         "whole_backbone",
+        "encoder",
         "adapters_merged",
     },
     "heads": {"in_features", "num_classes"},

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import psutil
+
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
@@ -42,6 +44,27 @@ def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
             partial.unlink()
     if durable:
         _sync_names(path.parent)
+
+
+def append_to(path: Path, content: bytes, size: int) -> None:
+    """Puts `content` on disk after a file's first `size` bytes. If that fails, the file ends there."""
+    with _reported("write", path), path.open("r+b", buffering=0) as file:
+        try:
+            file.truncate(file.seek(size))
+            while content:
+                content = content[file.write(content) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def remove_partials(folder: Path) -> None:
+    """Deletes what `atomic_write` left in a folder when it was killed."""
+    for partial in folder.glob(".*.partial"):
+        writer = partial.suffixes[-2][1:] if len(partial.suffixes) > 1 else ""
+        if not (writer.isdecimal() and psutil.pid_exists(int(writer))):
+            remove(partial)
 
 
 def move(path: Path, target: Path) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.config.arguments import signature_of
+from ssl_toolbox.core.config.arguments import check_arguments, signature_of
 from ssl_toolbox.core.config.bounds import NonNegativeInt, Positive, PositiveInt, Spec
 from ssl_toolbox.core.config.settings import read_section
 from ssl_toolbox.core.errors import ConfigError, DataError, keys_under
@@ -25,7 +25,8 @@ from ssl_toolbox.data.protocols import LongTail, with_unknown_classes
 from ssl_toolbox.data.renaming import renamed
 from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
 from ssl_toolbox.data.splits import balanced_split, covering_split, label_repeats, long_tail_mask, validation_mask
-from ssl_toolbox.data.tables.corrections import Files, correct_samples
+from ssl_toolbox.data.tables.corrections import correct_samples
+from ssl_toolbox.data.tables.paths import Files
 
 
 @dataclass
@@ -124,13 +125,6 @@ class Data:
         """Loads `samples` without augmentation."""
         return self.loader(samples, [("data.eval_pipeline", self.eval_pipeline)], split, device)
 
-    def with_settings(self, cfg: Mapping[str, Any], eval_step: int) -> "Data":
-        """The same samples, in the batches that a `data` section asks of one process."""
-        settings = _settings_of(cfg)
-        batch_size = settings.batch_over(1)
-        repeats = label_repeats(len(self.splits["labeled"]), batch_size, eval_step, settings.expand_labels)
-        return replace(self, settings=settings, batch_size=batch_size, label_repeats=repeats)
-
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in self.splits.items())
         labeled = self.splits["labeled"]
@@ -216,6 +210,14 @@ def listing(section: dict[str, Any], seed: int) -> Data:
     unchecked = {"check_images": False} if section["type"] in ("ImageFolder", "ImageList") else {}
     uncached = {"cache_features": False, "squash_beyond": None, "feature_precision": None}
     return build_dataset({**section, **unchecked, **uncached}, seed, needs_labels=False)
+
+
+def check_section(cfg: Mapping[str, Any]) -> None:
+    """Refuses a `data` section with a wrong key or value, without reading any data."""
+    _settings_of(cfg)
+    with keys_under("data"):
+        own_keys = {key: cfg[key] for key in cfg if key not in {"type", *_COMMON_KEYS}}
+        check_arguments(DATASETS.lookup(cfg["type"]), own_keys, {}, _COMMON_KEYS, cfg["type"])
 
 
 def _settings_of(cfg: Mapping[str, Any]) -> DataSettings:

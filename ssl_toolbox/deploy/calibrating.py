@@ -1,13 +1,12 @@
 """What a checkpoint needs to know when not to answer: a temperature and an unknown score."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ssl_toolbox.core.checkpoint import CALIBRATION, read_checkpoint, write_checkpoint
+from ssl_toolbox.core.checkpoint import CALIBRATION
 from ssl_toolbox.models import Network
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.probe.ood_detector import OODDetector
@@ -43,17 +42,16 @@ class Calibration(nn.Module):
 
 @torch.no_grad()
 def calibrate(
-    checkpoint: Path,
     network: Network,
     batches: Iterable[Tensor],
     cv_groups: Tensor | None = None,
     temperature: float = 1.0,
     in_distribution: Tensor | None = None,
-) -> Calibration:
-    """Adds a calibration to the file `checkpoint`, and returns it on the network's device.
+) -> dict[str, Any]:
+    """A checkpoint's entry for the calibration of `network`.
 
     Args:
-        network: the checkpoint's, in eval mode.
+        network: in eval mode.
         batches: its inputs for a few thousand samples, unaugmented: `Predictor.batches`, or cached features.
         cv_groups: equal for those samples that are near-duplicates or of one group.
         temperature: divides the logits.
@@ -68,9 +66,7 @@ def calibrate(
     widths = (network.widths if isinstance(network, Probe) else None) or [vectors.shape[1]]
     cv_groups = torch.arange(len(vectors)) if cv_groups is None else cv_groups
     detector = OODDetector.fitted(vectors, widths, torch.cat(predictions), cv_groups, in_distribution)
-    stored: dict[str, Any] = {"temperature": float(temperature), "strangers": detector.arguments()}
-    write_checkpoint(checkpoint, read_checkpoint(checkpoint) | {CALIBRATION: stored})
-    return Calibration(**stored).to(device)
+    return {CALIBRATION: {"temperature": float(temperature), "strangers": detector.arguments()}}
 
 
 def _with_vectors(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,7 +19,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.core.replacements import noting_lookups, replacements_in
 from ssl_toolbox.core.seeds import derive_seed, seeded
-from ssl_toolbox.data.dataset import Data, build_dataset
+from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.loading import Request
 from ssl_toolbox.data.stream import Stream
 from ssl_toolbox.engine.checkpointing.spot_check import SpotCheck
@@ -56,19 +56,16 @@ class Experiment:
 
     Args:
         resuming: the checkpoint, or True for a foreign one. It supplies the weights, so none are fetched.
-        data: what `cfg` describes, if the caller has built it already.
     """
 
-    def __init__(
-        self, cfg: dict[str, Any], device: torch.device, resuming: Resuming = False, data: Data | None = None
-    ) -> None:
+    def __init__(self, cfg: dict[str, Any], device: torch.device, resuming: Resuming = False) -> None:
         self.cfg, self.settings, self.seed = cfg, Settings.of(cfg), cfg["seed"]
         self.device, self.resuming = device, bool(resuming)
         self._resumed = resumed_context(resuming, cfg) if isinstance(resuming, dict) else {}
         self.machinery = Machinery(cfg, device)
         train = self.settings.train
         with seeded(derive_seed(self.seed, "build")), noting_lookups() as asked:
-            self.data = data or build_dataset(
+            self.data = build_dataset(
                 cfg["data"],
                 self.seed,
                 world_size=collectives.world_size(),

@@ -2,13 +2,10 @@
 
 import logging
 import secrets
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from ssl_toolbox.compat.configs import read_as_semicls_does, require_seed, require_split_file
 from ssl_toolbox.compat.resuming import starting_point
@@ -22,7 +19,7 @@ from ssl_toolbox.engine.checkpointing.record import Record
 from ssl_toolbox.engine.checkpointing.restarts import Attempt
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder, new_run_path
 from ssl_toolbox.engine.checkpointing.snapshot import restore_snapshot
-from ssl_toolbox.engine.experiment import Experiment, Resuming
+from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.hardware.device import describe_device
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.learner import Learner
@@ -79,10 +76,9 @@ def run_config(
     out: str | Path | None,
     resume: bool | str | Path = False,
     name: str = "run",
-    build: Callable[[dict[str, Any], torch.device, Resuming], Experiment] = Experiment,
     on_evaluation: OnEvaluation | None = None,
 ) -> Result:
-    """`train`, for a config that is loaded. `build` may hand the experiment what has been computed already."""
+    """`train`, for a config that is loaded."""
     with transcript() as messages, ExitStack() as stack:
         if resume is True and out is None:
             raise ConfigError("needs --out, to know which run to continue, or the path of a checkpoint.", "--resume")
@@ -108,7 +104,7 @@ def run_config(
             drawn = collectives.on_first_rank(lambda: secrets.randbelow(2**31))
             config["seed"] = checkpoint["config"]["seed"] if checkpoint else drawn
 
-        learner = Learner(build(config, device, checkpoint or bool(foreign)))
+        learner = Learner(Experiment(config, device, checkpoint or bool(foreign)))
         record = restore_snapshot(learner, checkpoint) if checkpoint else Record()
         record = foreign.take_over(learner, folder) if foreign else record
         del checkpoint, foreign

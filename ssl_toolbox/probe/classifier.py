@@ -70,6 +70,8 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         notices_: sentences on what the labels and features leave unresolved.
     """
 
+    kept_index_: tuple[Any, FeatureIndex] | None = None  # with what it was computed from
+
     def __init__(
         self,
         widths: Sequence[PositiveInt] | None = None,
@@ -245,8 +247,8 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         features = as_features(features)
         widths = self._checked_widths(features.shape[1])
         settings = (widths, width_for(num_classes), self.neighbors, self.hops, self.random_state or 0)
-        source = (checksum(features), features.shape, settings)
-        if getattr(self, "_source", None) != source:
+        source = (checksum(features), tuple(features.shape), settings)
+        if self.kept_index_ is None or self.kept_index_[0] != source:
             check_finite(features)
-            self._feature_index, self._source = FeatureIndex(features, *settings), source
-        return self._feature_index
+            self.kept_index_ = source, FeatureIndex(features, *settings)
+        return self.kept_index_[1]

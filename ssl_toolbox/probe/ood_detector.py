@@ -14,7 +14,7 @@ _LEAST_REJECTED = 0.02  # of the in-distribution ones, however many OOD samples 
 _NEIGHBORS, _CHUNK_ROWS = 3, 1024
 _FEWEST_REFERENCES, _REFERENCES_PER_CLASS, _MOST_REFERENCES = 512, 8, 4096
 _FURTHEST = 3.0  # spreads. A class of one sample is as far as the other classes
-_HANDICAP = 1.0  # spreads. An earlier layer also finds a in-distribution thing odd in an unusual light
+_HANDICAP = 1.0  # spreads. An earlier layer also finds an in-distribution thing odd in an unusual light
 
 
 class OODDetector(nn.Module):
@@ -29,7 +29,7 @@ class OODDetector(nn.Module):
     scale: Tensor
 
     def __init__(self, widths: Sequence[int], references: Tensor, usual: Tensor, spread: Tensor, scale: Tensor) -> None:
-        """`usual` is the log distance of a in-distribution sample, for each nearest reference and each layer."""
+        """`usual` is the log distance of an in-distribution sample, for each nearest reference and each layer."""
         super().__init__()
         self.widths = list(widths)
         for name, values in dict(references=references, usual=usual, spread=spread, scale=scale).items():

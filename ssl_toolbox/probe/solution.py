@@ -46,6 +46,7 @@ class Solution(Solved):
 
     Attributes:
         posterior, votes: with a row for each of `rows`.
+        all_votes: also those on confirmed labels, which score the annotators but no longer decide anything.
         cleans, smooths: whether the model discounts doubtful labels, and whether it follows the graph.
     """
 
@@ -61,7 +62,8 @@ class Solution(Solved):
     ) -> None:
         super().__init__(feature_index, labels != NO_LABEL, cv_groups)
         self.labels, self.num_classes, self.options, rows = labels, num_classes, options, self.rows
-        self.votes = Votes.single(labels[rows]) if votes is None else votes.at(rows).or_else(labels[rows])
+        self.all_votes = Votes.single(labels[rows]) if votes is None else votes.at(rows)
+        self.votes = self.all_votes.without(confirmed[rows]).or_else(labels[rows])
         self._duplicate_weights = cluster_weights(feature_index.duplicate_of[rows])
         # Choices and the noise model need only a sample of the labels.
         self._tuning, self._evidence = max(700, 8 * num_classes), max(2000, 30 * num_classes)
@@ -156,7 +158,7 @@ class Solution(Solved):
         return coverage_of(self._scorer, *self._to_score(*self.top_predictions)) if self.can_score else []
 
     def annotators(self) -> list[Annotator]:
-        return rank_annotators(self.votes, self.posterior.classes, self.posterior.probabilities, self.num_classes)
+        return rank_annotators(self.all_votes, self.posterior.classes, self.posterior.probabilities, self.num_classes)
 
     def lead_over(self, predictions: Tensor) -> Interval | None:
         """How much better this model is than another, which predicted a class for each sample without its label."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from torch import Tensor
 
 from ssl_toolbox.probe.active_learning import choose_to_label
+from ssl_toolbox.probe.cv_groups import groups_per_class
 from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
 from ssl_toolbox.probe.label_noise import worth_a_look
 from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
@@ -22,6 +23,7 @@ class Solved:
         mean_layer_weights: those of the model.
     """
 
+    labels: Tensor
     layer_weights: LayerWeights
     mean_layer_weights: LayerWeights
 
@@ -50,6 +52,16 @@ class Solved:
     def in_distribution(self) -> Tensor:
         """Marks the unlabelled samples that resemble a class."""
         return ~self.is_labeled if self.is_labeled.all() else ~self.is_labeled & (self.unknown_scores <= UNKNOWN)
+
+    @property
+    def ood_groups(self) -> Tensor:
+        """Equal for the samples that must not make each other look in-distribution: as a rule, the `cv_groups`.
+
+        Where most classes have but one group, leaving that out would make every sample out-of-distribution.
+        """
+        kinds, kind = self.labels[self.rows].unique(dim=0, return_inverse=True)
+        several = groups_per_class(kind, self.cv_groups[self.rows], len(kinds))[kind] > 1
+        return self.cv_groups if several.float().mean() > 0.5 else self.feature_index.duplicate_of
 
     def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
         doubt = self._doubt().clamp_min(1e-3).where(self.in_distribution, _DOUBT_OF_UNKNOWN)

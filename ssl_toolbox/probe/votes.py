@@ -32,6 +32,9 @@ class Votes:
     def at(self, positions: Tensor) -> "Votes":
         return Votes(self.classes[positions], self.voters[positions])
 
+    def without(self, marked: Tensor) -> "Votes":
+        return Votes(*(each.masked_fill(marked[:, None], NO_LABEL) for each in (self.classes, self.voters)))
+
     def or_else(self, labels: Tensor) -> "Votes":
         """With its label as the one vote of each sample that has no other."""
         lacking, classes = ~self.cast.any(1), self.classes.clone()

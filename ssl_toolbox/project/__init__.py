@@ -1,1 +1,1 @@
-"""`fit`: from a collection of images to a model, the labels to fix and the images to label next."""
+"""A practitioner's folder of images, answers and rounds. `project.Project` is what the commands work on."""

@@ -1,32 +1,37 @@
 """Finding the wrong labels of a data set, or of the data that a run trained on."""
 
 import logging
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
 
+from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import LATEST
 from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.core.outputs import check_replaceable, made_folder
-from ssl_toolbox.data.dataset import build_dataset
+from ssl_toolbox.data.dataset import build_dataset, listing
 from ssl_toolbox.data.recordio.folder import holds_records
+from ssl_toolbox.data.tables.corrections import DROP, read_corrections
+from ssl_toolbox.data.tables.paths import as_list
+from ssl_toolbox.data.tables.rows import join_labels
+from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
+from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.models.stored import is_multi_label
 from ssl_toolbox.probe.classifier import FeatureClassifier
-from ssl_toolbox.project.advice import Adviser
 from ssl_toolbox.project.findings import LabelIssue
-from ssl_toolbox.project.folder import ISSUES, has_answers
-from ssl_toolbox.project.inputs import data_section
-from ssl_toolbox.project.survey import label_issues, survey
-from ssl_toolbox.project.tables import write_issues
+from ssl_toolbox.project.folder import ISSUES, is_fit_folder
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.recipe import encoder_for
+from ssl_toolbox.project.settings import ProjectSettings, backbone_name
 
 logger = logging.getLogger(__name__)
 
@@ -60,20 +65,28 @@ def audit(
     with transcript():
         file = None if out is None else _free_file(Path(out).expanduser())
         checkpoint = target / LATEST if target.is_dir() else target
-        if checkpoint.name.endswith(".pth.tar") and checkpoint.exists():
-            if seed:
-                raise UserError("a run is audited with its own seed, which decides its labels. Remove --seed.")
+        is_run = checkpoint.name.endswith(".pth.tar") and checkpoint.exists()
+        if is_run and seed:
+            raise UserError("a run is audited with its own seed, which decides its labels. Remove --seed.")
+        if is_fit_folder(target) and method != "dynamics" and cfg is None:
+            changes = dict(corrections=corrections, backbone=backbone, image_size=image_size, overrides=overrides)
+            project = Project.read(target, **changes)
+            issues = project.solve().issues()
+        elif is_run:
             with opened(checkpoint, cfg, overrides) as (stored, config):
                 issues = _of_run(stored, config, method, corrections, backbone, image_size)
         elif method == "dynamics" or cfg is not None:
             raise UserError(f"{target} is not a run, so it has no training dynamics or config. Train first.")
         else:
             records = {"type": "RecordIO", "root": str(target)} if holds_records(target) else None
-            config = load_config({"data": records or data_section(target, None, None, Path()), "seed": seed}, overrides)
-            issues = _by_features(config, corrections, backbone, image_size)
+            section = records or ProjectSettings().changed(Path(), data=target).data_section()
+            issues = _by_features(
+                load_config({"data": section, "seed": seed}, overrides), corrections, backbone, image_size
+            )
         if file is not None:
             made_folder(file.parent)
-            write_issues(file, issues, fill)
+            rows = ((*each, {None: "", "relabel": each.suggested_label, "drop": DROP}[fill]) for each in issues)
+            write_csv(file, [*LabelIssue._fields, "label"], rows)
         logger.info("%s labels look wrong%s.", f"{len(issues):,}", f": see {file}" if file else "")
     return issues
 
@@ -81,9 +94,10 @@ def audit(
 def _free_file(out: Path) -> Path:
     file = out if out.suffix.lower() == ".csv" else out / ISSUES
     check_replaceable(file, LabelIssue._fields)
-    if has_answers(file):
-        raise RunFolderError(f"{file} exists and has been filled in or edited. Choose another --out.")
-    return file
+    with suppress(DataError):  # which says that someone has been editing it
+        if not (file.exists() and read_corrections(file)):
+            return file
+    raise RunFolderError(f"{file} exists and has been filled in or edited. Choose another --out.")
 
 
 def _of_run(
@@ -112,12 +126,37 @@ def _by_features(
     config: dict[str, Any], corrections: Sequence[str | Path], backbone: str | None, image_size: int | None
 ) -> list[LabelIssue]:
     section = {key: value for key, value in config["data"].items() if "pipeline" not in key and key != "test"}
-    if corrections:
-        earlier = section.get("corrections") or []
-        section["corrections"] = [*([earlier] if isinstance(earlier, str) else earlier), *corrections]
+    section["corrections"], seed = [*as_list(section.get("corrections")), *as_list(corrections)], config["seed"]
     with configured_device(config["train"]) as device, launcher.acting_alone():
-        found = survey(section, backbone, image_size, config["seed"], device)
-        return Adviser(found, FeatureClassifier(random_state=config["seed"])).advise().issues()
+        data, widths = listing(section, seed), None
+        if section["type"] != "Features":
+            count, name = len(data.splits["unlabeled"]), backbone_name(backbone or DEFAULT_BACKBONE)
+            encoder, cached = encoder_for(name, image_size, count, device), {"cache_features": True}
+            data = build_dataset({"feature_precision": "auto"} | section | cached, seed, encoder=lambda: encoder)
+            widths = encoder.widths
+    if (labeled := data.splits.get("labeled")) is None or len(labeled.labels.unique(dim=0)) < 2:
+        raise DataError("an audit takes labels in at least two classes.")
+    pool = data.splits["unlabeled"]  # the labelled samples join it, if it holds them
+    samples = pool if pool.items is labeled.items and torch.isin(labeled.rows, pool.rows).all() else labeled
+
+    def spread(values: Tensor) -> Tensor:
+        return torch.full((len(labeled.items), *values.shape[1:]), NO_LABEL).index_put_((labeled.rows,), values)[
+            samples.rows
+        ]
+
+    votes = [spread(labeled.extras[name]) for name in ("votes", "voters") if name in labeled.extras]
+    known = (samples.extras.get("group"), samples.extras.get("confirmed"), range(len(data.classes)), *votes)
+    classifier = FeatureClassifier(widths, random_state=seed).fit(
+        cast(Tensor, samples.items)[samples.rows], spread(labeled.labels), *known
+    )
+
+    def text(label: Any) -> str:
+        return join_labels(data.classes[each] for each in label) if data.multi_label else data.classes[label]
+
+    return [
+        LabelIssue(samples.name(row), text(given), text(other), score)
+        for row, given, other, score in classifier.label_issues()
+    ]
 
 
 def _by_dynamics(stored: dict[str, Any], config: dict[str, Any]) -> list[LabelIssue]:
@@ -135,8 +174,12 @@ def _by_dynamics(stored: dict[str, Any], config: dict[str, Any]) -> list[LabelIs
     cutoff = _cutoff(margins[seen])
     flagged = seen & (margins < cutoff) & ~labeled.extras.get("confirmed", torch.zeros_like(seen))
     # Ranked before the sigmoid, which rounds all of a cosine head's wide margins to 1.
-    issues = label_issues(labeled, data.classes, flagged, dynamics["rivals"], cutoff - margins)
-    return [issue._replace(score=1 / (1 + math.exp(-issue.score))) for issue in issues]
+    worst_first = (cutoff - margins).argsort(descending=True, stable=True)
+    rivals, scores = dynamics["rivals"], (cutoff - margins).double().sigmoid()
+    return [
+        LabelIssue(labeled.name(n), data.classes[labeled.labels[n]], data.classes[rivals[n]], float(scores[n]))
+        for n in worst_first[flagged[worst_first]].tolist()
+    ]
 
 
 def _cutoff(margins: Tensor) -> float:

@@ -5,48 +5,35 @@ import shlex
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from sklearn.base import clone
 from tqdm import tqdm
 
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import ConfigError, DataError, UserError
 from ssl_toolbox.core.outputs import check_replaceable
-from ssl_toolbox.data.dataset import listing
-from ssl_toolbox.data.features.extraction import extracted, fastest_embed, images_of, seconds_per_image
+from ssl_toolbox.data.features.extraction import extracted, fastest_embed, seconds_per_image
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images.identity import ImageFile
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.loading import load_encoder
-from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.probe.estimate import Interval, effect_of
 from ssl_toolbox.probe.multi_label import SetSolution
 from ssl_toolbox.probe.ood_detector import classes_in_turn
 from ssl_toolbox.probe.solution import Solution
-from ssl_toolbox.project import folder
-from ssl_toolbox.project.fit import Corrections, plan_for
-from ssl_toolbox.project.inputs import review_files
-from ssl_toolbox.project.recipe import classifier_for, draft_recipe, encoder_for
-from ssl_toolbox.project.survey import training_samples
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.recipe import encoder_for
 
 logger = logging.getLogger(__name__)
 
 TABLE = "backbones.csv"
-_COLUMNS = (
-    "backbone",
-    "image_size",
-    "accuracy",
-    "accuracy_low",
-    "accuracy_high",
-    "gain",
-    "gain_low",
-    "gain_high",
-    "seconds",
-)
+_COLUMNS = "backbone image_size accuracy accuracy_low accuracy_high gain gain_low gain_high seconds".split()  # noqa: SIM905
 _SAMPLE, _SAMPLE_PER_CLASS, _TIMED_IMAGES = 500, 5, 16
 
 
@@ -65,41 +52,23 @@ class BackboneTrial(NamedTuple):
     seconds: float
 
 
-def try_backbones(
-    data: Any,
-    out: str | Path,
-    names: Sequence[str],
-    *,
-    test: Any = None,
-    unlabeled: Any = None,
-    corrections: Corrections = (),
-    backbone: str | None = None,
-    image_size: int | None = None,
-    seed: int = 0,
-    overrides: str = "",
-    classes: Sequence[str] = (),
-    multi_label: bool = False,
-    root: str | Path | None = None,
-) -> list[BackboneTrial]:
-    """Compares `names` with the backbone that `fit` would use, given the other arguments, which comes first.
+def try_backbones(data: Any, out: str | Path, names: Sequence[str], **arguments: Any) -> list[BackboneTrial]:
+    """Compares `names` with the backbone that `fit` would use, given the same `arguments`, which comes first.
 
     It writes backbones.csv into `out`, and no model. A name may end in `:PX`, or else gets its publisher's size.
     """
     if launcher.is_one_of_several():
         raise UserError("backbones are tried in one process. Start it without a launcher.")
     out = Path(out).expanduser()
-    with transcript(), folder.held(out):
+    with transcript(), Project.open(out, data=data, **arguments) as project:
         check_replaceable(out / TABLE, _COLUMNS[:2])
-        plan = plan_for(data, out, test, unlabeled, classes, multi_label, root)
-        draft = draft_recipe(plan.data_section(), seed, False, overrides)
-        if plan.section["type"] == "Features":
+        if not (collection := project.collection).has_images:
             raise DataError("the data is feature vectors already, so it takes no backbone.")
         candidates = [_checked(name) for name in ([names] if isinstance(names, str) else names)]
-        with review_files(corrections, plan.section, out) as given, configured_device(draft["train"]) as device:
-            sample = _Sample(draft, folder.correction_files(given, out, plan.section))
-            trials = []
-            for name, size in [(backbone or DEFAULT_BACKBONE, image_size), *candidates]:
-                encoder = encoder_for(name, size, sample.training_images, device).to(device)
+        sample, trials = _Sample(project), []
+        with configured_device(project.config["train"]) as device:
+            for name, size in [(collection.model["backbone"], collection.model["image_size"]), *candidates]:
+                encoder = encoder_for(name, size, collection.count, device)
                 logger.info("Trying %s, pretrained, at %d px.", name, encoder.image_size)
                 trials.append(sample.trial(name, encoder))
         write_csv(
@@ -107,7 +76,7 @@ def try_backbones(
             _COLUMNS,
             [[*each[:2], *each.accuracy, *(each.gain or [None] * 3), each.seconds] for each in trials],
         )
-        _log_table(trials, len(sample.labels), sample.all_images, out)
+        _log_table(trials, len(sample.rows), len(collection.files), out)
     return trials
 
 
@@ -124,42 +93,32 @@ def _checked(text: str) -> tuple[str, int]:
 class _Sample:
     """The labelled images that every backbone is tried on."""
 
-    def __init__(self, draft: dict[str, Any], answers: Sequence[str]) -> None:
-        self._draft, section = draft, draft["data"]
-        earlier = section.get("corrections") or []
-        data = listing(
-            section | {"corrections": [*([earlier] if isinstance(earlier, str) else earlier), *answers]}, draft["seed"]
-        )
-        samples = training_samples(data)
-        self.training_images = len(samples)
-        self.all_images = len(samples) + sum(len(data.splits[name]) for name in ("val", "test") if name in data.splits)
-        samples = samples.subset(samples.is_labeled)
-        kinds = samples.labels.unique(dim=0, return_inverse=True)[1]
+    def __init__(self, project: Project) -> None:
+        self._project, self._labels, self._first = project, project.labels(), cast(Solution | SetSolution | None, None)
+        rows = np.flatnonzero(self._labels.codes >= 0)
+        kinds = torch.from_numpy(self._labels.codes[rows])
         if len(kinds.unique()) < 2:
             raise DataError("trying backbones takes labels in two classes, and ten or so a class to tell them apart.")
-        count = max(_SAMPLE, _SAMPLE_PER_CLASS * len(data.classes))
-        samples = samples.subset(classes_in_turn(kinds, torch.arange(len(kinds)))[:count].sort().values)
-        self._images, self.labels, self._pixel_range = (
-            images_of(samples),
-            samples.labels,
-            data.preprocessing.get("pixel_range"),
-        )
-        self._groups, self._confirmed = (samples.extras.get(name) for name in ("group", "confirmed"))
-        self._first: Solution | SetSolution | None = None
+        count = max(_SAMPLE, _SAMPLE_PER_CLASS * len(self._labels.names))
+        self.rows = rows[classes_in_turn(kinds, torch.arange(len(kinds)))[:count].sort().values.numpy()]
 
     def trial(self, name: str, encoder: Encoder) -> BackboneTrial:
-        section = self._draft["data"]
-        reading = Reading(encoder.image_size, section.get("squash_beyond"), self._pixel_range)
-        may_reduce = section.get("feature_precision", "auto") == "auto"
-        found = extracted(self._images, lambda: encoder, reading, may_reduce)
+        collection, labels = self._project.collection, self._labels
+        reading = Reading(encoder.image_size, collection.section["squash_beyond"], collection.pixel_range)
+        may_reduce, images = collection.section["feature_precision"] == "auto", [collection.files[n] for n in self.rows]
+        found = extracted(images, lambda: encoder, reading, may_reduce)
         if found.unreadable and self._first:
             raise DataError(f"an image has changed during the trial: {next(iter(found.unreadable.values()))}")
         if found.unreadable:
             logger.warning("Skipped %d unreadable images, which fit will name.", len(found.unreadable))
-            self._keep(found.positions)
-        classifier = classifier_for(self._draft).set_params(widths=encoder.widths)
-        solution = classifier.fit(found.values, self.labels, self._groups, self._confirmed).solution_
-        if 2 * len(solution.feature_index.duplicate_of.unique()) < len(self.labels):
+        self.rows = rows = self.rows[found.positions.numpy()]
+        groups = None if collection.groups is None else collection.groups[rows]
+        classifier = clone(self._project.classifier)
+        classifier.set_params(widths=encoder.widths).fit(
+            found.values, labels.targets(labels.codes[rows]), groups, labels.confirmed[rows]
+        )
+        solution = classifier.solution_
+        if 2 * len(solution.feature_index.duplicate_of.unique()) < len(rows):
             logger.warning(
                 "To %s most of these images are near-duplicates of each other, so its intervals are wide.", name
             )
@@ -168,22 +127,18 @@ class _Sample:
         gain = _gain(solution, self._first) if self._first else None
         self._first = self._first or solution
         accuracy = getattr(solution.estimate, "balanced_accuracy", solution.estimate.accuracy)
-        seconds = self.all_images * self._seconds_each(encoder, reading, may_reduce)
+        seconds = _seconds_for(
+            len(collection.files), [images[n] for n in found.positions], encoder, reading, may_reduce
+        )
         return BackboneTrial(name, encoder.image_size, accuracy, gain, round(seconds, 1))
 
-    def _keep(self, positions: Tensor) -> None:
-        self._images, self.labels = [self._images[position] for position in positions.tolist()], self.labels[positions]
-        self._groups, self._confirmed = (
-            each if each is None else each[positions] for each in (self._groups, self._confirmed)
-        )
 
-    def _seconds_each(self, encoder: Encoder, reading: Reading, may_reduce: bool) -> float:
-        images = self._images[:: max(1, len(self._images) // _TIMED_IMAGES)][:_TIMED_IMAGES]
-        started = time.perf_counter()
-        crops = torch.stack([encoder.crop(reading.load(image)) for image in images])
-        decoding = (time.perf_counter() - started) / len(images) / torch.get_num_threads()
-        embed = may_reduce and fastest_embed(encoder, crops, self.all_images)
-        return decoding + seconds_per_image(encoder, embed or encoder.embed_crops)
+def _seconds_for(count: int, images: list[ImageFile], encoder: Encoder, reading: Reading, may_reduce: bool) -> float:
+    images, started = images[:: max(1, len(images) // _TIMED_IMAGES)][:_TIMED_IMAGES], time.perf_counter()
+    crops = torch.stack([encoder.crop(reading.load(image)) for image in images])
+    decoding = (time.perf_counter() - started) / len(images) / torch.get_num_threads()
+    embed = may_reduce and fastest_embed(encoder, crops, count)
+    return count * (decoding + seconds_per_image(encoder, embed or encoder.embed_crops))
 
 
 def _gain(solution: Solution | SetSolution, first: Solution | SetSolution) -> Interval | None:

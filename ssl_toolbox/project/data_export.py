@@ -13,17 +13,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted, first_few
 from ssl_toolbox.core.files import move, remedy_for
 from ssl_toolbox.core.outputs import made_folder
 from ssl_toolbox.data.tables.paths import relative_if_possible
 from ssl_toolbox.data.tables.spreadsheets import FORMULA
 from ssl_toolbox.engine.logging.transcript import transcript
-from ssl_toolbox.project.findings import LabelRow
-from ssl_toolbox.project.folder import correction_files, filled_in
-from ssl_toolbox.project.plan import Plan
-from ssl_toolbox.project.rounds import Fitter
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.table import LabelRow
 
 logger = logging.getLogger(__name__)
 
@@ -54,10 +51,10 @@ def export_data(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise RunFolderError(f"{out} is not empty. Choose another --out.")
     with transcript():
-        several = bool(Plan.read(run).section.get("multi_label"))
-        if several and layout == "folders":
+        project = Project.read(run)
+        rows = _current_labels(project, out)
+        if project.settings.multi_label and layout == "folders":
             raise UserError("an image with several labels has no one folder. Use --layout huggingface.")
-        rows = _current_labels(run, out)
         kept = [row for row in rows if row.label and row.source in ("given", "corrected", *include)]
         if not kept:
             raise DataError(f"{run} has no such labels yet. Label some images, or use --include.")
@@ -72,15 +69,17 @@ def export_data(
     return dict(sorted(sizes.items()))
 
 
-def _current_labels(run: Path, out: Path) -> list[LabelRow]:
-    plan = Plan.read(run)
-    if plan.section["type"] == "Features":
-        raise DataError(f"{run} was fitted to feature vectors, so it has no images. Its labels are in labels.csv.")
-    if plan.section["type"] == "ImageFolder" and out.resolve().is_relative_to(Path(plan.section["root"]).resolve()):
+def _current_labels(project: Project, out: Path) -> list[LabelRow]:
+    """Those of the saved round, which may be a fine-tuned model's, under the answers since."""
+    settings, labels = project.settings, project.labels()
+    if settings.has_vectors:
+        raise DataError(
+            f"{project.out} was fitted to feature vectors, so it has no images. Its labels are in labels.csv."
+        )
+    if any(map(out.resolve().is_relative_to, map(os.path.realpath, settings.sources))):
         raise RunFolderError(f"{out} lies among the images, where it would be taken for a class. Choose another --out.")
-    fitter = Fitter(run, plan)
-    advice = fitter.adviser(correction_files(filled_in(run), run, plan.section)).advise()
-    return advice.label_rows(advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist()))
+    table = saved.updated(labels) if (saved := project.saved_table(labels)) else project.solve().table
+    return [row._replace(path=path) for path, row in zip(project.collection.paths, table.label_rows(), strict=False)]
 
 
 def _check_folder_names(names: list[str]) -> None:

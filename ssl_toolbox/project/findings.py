@@ -1,16 +1,11 @@
 """What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from ssl_toolbox.probe.coverage import Coverage
-from ssl_toolbox.probe.estimate import Effect, Estimate, Interval
+from ssl_toolbox.probe.estimate import Estimate, Interval
 from ssl_toolbox.probe.multi_label import SetEstimate
-
-__all__ = ["Effect", "Estimate", "Findings", "Interval", "LabelIssue", "LabelRow", "Prediction", "Round"]
-
-
-LabelSource = Literal["given", "corrected", "predicted", "suspect", "dropped"]
 
 
 class LabelIssue(NamedTuple):
@@ -29,15 +24,6 @@ class Prediction(NamedTuple):
     label: str
     confidence: float
     unknown_score: float
-
-
-class LabelRow(NamedTuple):
-    """`confidence` is the probability that the label is right. An image unlike any class has an empty label."""
-
-    path: str
-    label: str
-    source: LabelSource
-    confidence: float | None
 
 
 class AnnotatorRow(NamedTuple):
@@ -118,6 +104,7 @@ class Findings:
         rounds: the earlier ones, oldest first.
         coverage: the accuracy at each least confidence.
         tuning: None without fine-tuning, or if no label could be kept for validation.
+        answers_aside: the path and the answer of each picture that is gone or was edited.
     """
 
     origin: str
@@ -145,6 +132,7 @@ class Findings:
     rounds: list[Round] = field(default_factory=list)
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
+    answers_aside: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def labeled(self) -> int:

@@ -1,7 +1,7 @@
-"""The `fit` workflow: survey the data, fit the classifier, save it as an ordinary run, and report."""
+"""`fit`: from a collection of images to a model, the labels to fix and the images to label next."""
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,59 +9,59 @@ from typing import Any
 from torch import Tensor
 
 from ssl_toolbox.core.config.loading import load_config
-from ssl_toolbox.core.distributed import collectives
+from ssl_toolbox.core.distributed import collectives, launcher
 from ssl_toolbox.core.distributed.leading import led_by_first_rank
 from ssl_toolbox.core.errors import UserError
 from ssl_toolbox.deploy.trained_model import Inputs, Predictor
-from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.hardware.kernels import configured_device, configured_kernels
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.training import Result
-from ssl_toolbox.project import folder
+from ssl_toolbox.project.answer_files import Corrections
 from ssl_toolbox.project.findings import Findings
-from ssl_toolbox.project.inputs import data_section, review_files
-from ssl_toolbox.project.plan import Plan
-from ssl_toolbox.project.rounds import FinishedRound, Fitter
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.spelling import near_misses
 
-Corrections = str | Path | Sequence[str | Path] | Mapping[Any, Any]
+Ask = Callable[[str], bool]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class FitResult(Result):
     """A finished round. It keeps its own model and report, whatever later rounds write into `out`."""
 
     findings: Findings
-    _finished: FinishedRound | None = field(default=None, repr=False, compare=False)
+    _predictor: Predictor | None = field(default=None, compare=False)
+    _report: str = field(default="", compare=False)
+    _ask: Ask | None = field(default=None, compare=False)
 
     def predict(self, inputs: Inputs) -> list[str]:
         """The likeliest class of each file, image or feature vector."""
-        return self._predictor().predict(inputs)
+        return self._model().predict(inputs)
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """Calibrated, with a column for each of `findings.classes`."""
-        return self._predictor().probabilities(inputs)
+        return self._model().probabilities(inputs)
 
     def unknown_scores(self, inputs: Inputs) -> Tensor:
-        """From 0 to 1, and above 0.5 for an input unlike any class."""
-        return self._predictor().unknown_scores(inputs)
+        """From 0 to 1, and above 0.5 for an out-of-distribution input."""
+        return self._model().unknown_scores(inputs)
 
     def correct(self, corrections: Corrections) -> "FitResult":
         """Another round in the same folder, with these answers too: paths or row numbers, and a class or "drop"."""
-        fitter = self._kept.fitter  # before the lock, which another rank must not take from the first
-        with transcript(), folder.held(self.out):
-            return _round(fitter, corrections)
+        self._require_first_rank()
+        with transcript(), launcher.acting_alone():
+            return _round(self.out, self._ask, corrections=corrections)
 
-    @property
-    def _kept(self) -> FinishedRound:
-        if self._finished is None:
+    def _model(self) -> Predictor:
+        self._require_first_rank()
+        if self._predictor is None:
+            raise UserError("there is no model yet. Give a label in two classes to `correct`, or run `review`.")
+        return self._predictor
+
+    def _require_first_rank(self) -> None:
+        if not self._report:
             raise UserError(
                 "only the first rank keeps the model. On the others, use ssl_toolbox.load(result.checkpoint)."
             )
-        return self._finished
-
-    def _predictor(self) -> Predictor:
-        if self._kept.predictor is None:
-            raise UserError("there is no model yet. Give a label in two classes to `correct`, or run `review`.")
-        return self._kept.predictor
 
     def __repr__(self) -> str:
         findings = self.findings
@@ -71,76 +71,71 @@ class FitResult(Result):
 
     def _repr_html_(self) -> str:
         """The report, in a frame that keeps its styles and the notebook's apart."""
-        page = html.escape(self._kept.report)
+        page = html.escape(self._report)
         return f'<iframe sandbox srcdoc="{page}" title="Report" style="width:100%;height:40rem;border:0"></iframe>'
 
 
 def fit(
-    data: Any,
-    out: str | Path,
+    data: Any = None,
+    out: str | Path | None = None,
     *,
     test: Any = None,
     unlabeled: Any = None,
+    add: Any = None,
+    add_unlabeled: Any = None,
+    remove: str | Path | list[str | Path] | None = None,
     corrections: Corrections = (),
     backbone: str | None = None,
     image_size: int | None = None,
-    finetune: int | str = 0,
-    seed: int = 0,
-    overrides: str = "",
+    finetune: int | str | None = None,
+    seed: int | None = None,
+    overrides: str | None = None,
     classes: Sequence[str] = (),
-    multi_label: bool = False,
+    multi_label: bool | None = None,
     root: str | Path | None = None,
-    ask: Callable[[str], bool] | None = None,
+    ask: Ask | None = None,
 ) -> FitResult:
     """Trains on partly and imperfectly labelled images, and writes the review files and a report into `out`.
 
-    Under a launcher every rank must call it. They share the images' features, and the first does the rest.
+    The project in `out` keeps its settings, so a later call gives only what changes. Under a launcher every rank
+    must call it. They share the images' features, and the first does the rest.
 
     Args:
         data: a folder of class folders or of unsorted images, a list file, a pair (images or feature vectors,
             labels), or a Dataset of (image, label). A label of None, "" or -1 means none.
         test: more of the same, which only scores the finished model.
         unlabeled: more images, without labels.
-        corrections: review files whose `label` column has been filled in, or a mapping from paths or row
-            numbers to classes.
+        add, add_unlabeled: a further batch like `data` or like `unlabeled`, or a list of batches.
+        remove: a batch, the test set, or a folder within the data, to leave out from now on.
+        corrections: files with the columns `path` and `label`, or a mapping from paths or row numbers to classes.
         backbone: a timm or Hugging Face name, or a folder.
         image_size: by default the largest that the data and the hardware afford.
         finetune: how many of the backbone's last blocks to train as well, "all", or "lora" for adapters.
-        overrides: changes to the recipe, in the `--other-args` grammar.
-        classes: names of classes that have no label yet. They are kept for later rounds.
+        overrides: changes to the recipe, in the `--other-args` grammar. They join earlier ones, which "" clears.
+        classes: names of classes that have no label yet.
         multi_label: an image may have several labels, as joined names or columns of 0 and 1.
         root: the folder that the paths in lists start from.
         ask: answers a yes-or-no question, such as whether a new class is a misspelt one. Without it, the report asks.
     """
-    out = Path(out).expanduser()
-
-    def first_round() -> FitResult:
-        with folder.held(out):
-            plan = plan_for(data, out, test, unlabeled, classes, multi_label, root)
-            plan = replace(
-                plan, backbone=backbone, image_size=image_size, finetune=finetune, seed=seed, overrides=overrides
-            )
-            return _round(Fitter(out, plan, ask), corrections)
-
-    train = load_config({}, overrides)["train"]
+    arguments = dict(locals())
+    if out is None:
+        raise UserError("fit needs `out`, the folder of the project.")
+    arguments["out"] = Path(out).expanduser()
+    train = load_config({}, overrides or "")["train"]
     with transcript(), configured_device(train) as device, collectives.process_group(device):
-        return led_by_first_rank(first_round, _without_model)
+        return led_by_first_rank(
+            lambda: _round(**arguments), lambda own: replace(own, _predictor=None, _report="", _ask=None)
+        )
 
 
-def plan_for(
-    data: Any, out: Path, test: Any, unlabeled: Any, classes: Sequence[str], multi_label: bool, root: str | Path | None
-) -> Plan:
-    """That of `fit`'s arguments on the data, with what earlier rounds in `out` have settled."""
-    section = data_section(data, test, unlabeled, out / "inputs", multi_label, root)
-    origin = str(data) if isinstance(data, str | Path) else "data given from Python"
-    return Plan(origin, section).continuing(out, classes)
-
-
-def _without_model(result: FitResult) -> FitResult:
-    return FitResult(result.out, result.checkpoint, result.metrics, result.findings)
-
-
-def _round(fitter: Fitter, corrections: Corrections) -> FitResult:
-    with review_files(corrections, fitter.plan.section, fitter.out) as files:
-        done = fitter.run_round(files)
-    return FitResult(fitter.out, done.checkpoint, done.metrics, done.findings, done)
+def _round(out: Path, ask: Ask | None, **arguments: Any) -> FitResult:
+    with Project.open(out, **arguments) as project, configured_kernels(project.config["train"]):
+        for miss in near_misses(labels := project.labels()) if ask else ():
+            if ask and ask(miss.question()):
+                project.log.append("terminal", merged=[(labels.numbers[miss.written], labels.numbers[miss.likely])])
+            else:
+                project.log.declare("terminal", [miss.written])
+        result = project.solve(project.prepare(finetuning=True))
+        saved = project.save(result)
+        project.answer_files.take_typed()  # whatever was saved meanwhile, for the next round
+    return FitResult(out, *saved, ask)

@@ -1,8 +1,12 @@
-"""The folder that `fit` writes into. A second fit there loses neither the first one's results nor anyone's answers."""
+"""A project's folder, in which a round replaces the last one only when it is whole, and nothing is lost."""
 
+import hashlib
+import json
 import logging
+import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,45 +14,26 @@ from typing import Any
 import filelock
 
 from ssl_toolbox.core.checkpoint import BEST, LATEST, METRICS, leave_out_shared
-from ssl_toolbox.core.errors import CheckpointError, DataError, Interrupted, RunFolderError, first_few
-from ssl_toolbox.core.files import move, remedy_for, remove, require_closed
-from ssl_toolbox.core.outputs import begins_with, made_folder
-from ssl_toolbox.data.tables.corrections import GATHERED, REVIEWED, read_corrections
-from ssl_toolbox.engine.checkpointing.run_folder import CONFIG, LOG, RunFolder
+from ssl_toolbox.core.errors import CheckpointError, RunFolderError
+from ssl_toolbox.core.files import atomic_write, move, remedy_for, remove, remove_partials, require_closed
+from ssl_toolbox.core.outputs import made_folder
+from ssl_toolbox.data.tables.corrections import GATHERED, REVIEWED
+from ssl_toolbox.engine.checkpointing.run_folder import CONFIG, LOG
 from ssl_toolbox.engine.stopping import StopRequest
+from ssl_toolbox.migrations import fit_folders
 
 logger = logging.getLogger(__name__)
 
-RECIPE, REPORT, CORRECTIONS = "recipe.py", "report.html", GATHERED
-ISSUES, PREDICTIONS, TO_LABEL, GUESSES = "label_issues.csv", "predictions.csv", "to_label.csv", "guesses.npz"
-LABELS, LABEL_COLUMNS = "labels.csv", ("path", "label", "source", "confidence")
-ANNOTATORS, TO_VOTE = "annotator_ranking.csv", "to_vote.csv"
-HELD_OUT = "kept_from_finetuning.csv"
-PLAN, ANSWERS = "fit_plan.json", REVIEWED
-REVIEW_FILES = (ISSUES, TO_LABEL, TO_VOTE)
+ANSWERS, CACHE, FINETUNING = "answers.jsonl", ".cache", ".finetuning"
+SETTINGS, RECIPE, REPORT, TABLE, CORRECTIONS = "fit_plan.json", "recipe.py", "report.html", "table.npz", GATHERED
+ISSUES, PREDICTIONS, TO_LABEL, TO_VOTE = "label_issues.csv", "predictions.csv", "to_label.csv", "to_vote.csv"
+ANNOTATORS, VALIDATION = "annotator_ranking.csv", "kept_from_finetuning.csv"
+LABELS = ("labels.csv", "fit_labels.csv")  # a list of the user's own may well have the usual name
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
-_RESULTS = (
-    REPORT,
-    CORRECTIONS,
-    HELD_OUT,
-    ISSUES,
-    PREDICTIONS,
-    TO_LABEL,
-    ANNOTATORS,
-    TO_VOTE,
-    GUESSES,
-    ANSWERS,
-    PLAN,
-    METRICS,
-    CONFIG,
-    LOG,
-    "*.pth.tar",
-    "events.out.*",
-    RECIPE,
-)
-_OTHER_LABELS = "fit_labels.csv"
-_LOCK = ".lock"
+_ROUND = "round.json"
+_TYPED = (CORRECTIONS, ISSUES, TO_LABEL, TO_VOTE, REVIEWED)
+_RESULTS = (*_TYPED, REPORT, VALIDATION, PREDICTIONS, ANNOTATORS, TABLE, "guesses.npz", SETTINGS, METRICS, CONFIG, LOG)
 # A round is written under the first name. The second says that it is whole, and the third that it may move in.
 _UNFINISHED, _FINISHED, _MOVING_IN, _MOVED_OUT = ".unfinished", ".finished", ".moving-in", ".moved-out"
 
@@ -58,10 +43,17 @@ def is_fit_folder(folder: Path) -> bool:
     return recipe.is_file() and recipe.read_bytes().startswith(RECIPE_HEADER.strip().encode())
 
 
+def require_project(out: Path) -> None:
+    if not out.is_dir():
+        raise RunFolderError(f"there is no folder {out}. Give the one that `ssl-toolbox fit` wrote.")
+    if not is_fit_folder(out) and not (out / ANSWERS).exists():
+        raise RunFolderError(f"{out} is not a folder that `ssl-toolbox fit` wrote. Run fit first.")
+
+
 @contextmanager
 def held(out: Path) -> Iterator[None]:
     """Keeps other fits and reviews out. Refuses a folder that cannot be written, or holds someone else's files."""
-    lock = filelock.FileLock(out / _LOCK, timeout=0, thread_local=False)
+    lock = filelock.FileLock(out / ".lock", timeout=0, thread_local=False)
     try:
         out.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -74,103 +66,84 @@ def held(out: Path) -> Iterator[None]:
         if not is_fit_folder(out) and (taken := _results_in(out)):
             raise RunFolderError(f"{out} holds {taken[0].name}, which fit would replace. Choose another --out.")
         require_closed(_results_in(out))
+        for each in (out, out / CACHE, out / "inputs"):
+            remove_partials(each)
         yield
     finally:
         lock.release()
         if not is_fit_folder(out):
-            with suppress(OSError):
-                (out / _LOCK).unlink(missing_ok=True)
+            with suppress(OSError, RunFolderError):
+                remove(out / CACHE)
+                (out / ".lock").unlink(missing_ok=True)
                 out.rmdir()
 
 
-def correction_files(given: Sequence[str | Path], out: Path, section: Mapping[str, Any]) -> list[str]:
-    """The given review files, after the answers that their own runs, and the run in `out`, had been given."""
-    files = [Path(file).expanduser().resolve() for file in given]
-    for review in filled_in(out):
-        if review not in files:
-            raise RunFolderError(f"{review} has been filled in. Pass it to --corrections, or choose another --out.")
-    if files and not (answers := read_corrections(files)):
-        logger.warning("The corrections change nothing: no row has anything in its 'label' column.")
-    elif files:
-        logger.info("Read answers for %d samples.", len(answers))
-    earlier = []
-    for folder in dict.fromkeys([*(file.parent for file in files), out.resolve()]):
-        if is_fit_folder(folder) and (folder / CORRECTIONS).exists():
-            # Feature vectors go by row number, which means nothing in another array.
-            if section["type"] != "Features" or Path(section["train"]).name in (folder / RECIPE).read_text("utf-8"):
-                logger.info("The earlier answers in %s still apply.", folder / CORRECTIONS)
-                earlier.append(folder / CORRECTIONS)
-            else:
-                logger.warning("The earlier answers in %s are for other data, and do not apply.", folder / CORRECTIONS)
-        if (reviewed := (folder / ANSWERS).resolve()) not in files and has_answers(reviewed):
-            files = _with_page_answers(files, reviewed)
-    return [str(file) for file in (*earlier, *files)]
-
-
-def _with_page_answers(files: list[Path], reviewed: Path) -> list[Path]:
-    """They follow their own run's review files, which the page had in view."""
-    logger.info("The answers given in the browser apply too.")
-    seen = [file for file in files if file.parent == reviewed.parent and file.name in (*REVIEW_FILES, CORRECTIONS)]
-    in_page, in_tables = read_corrections(reviewed), read_corrections([f for f in seen if f.name != CORRECTIONS])
-    if changed := [each.place for image, each in in_tables.items() if in_page.get(image, each).label != each.label]:
-        logger.warning("The review page has other answers than %s, and its own apply.", first_few(changed))
-    position = files.index(seen[-1]) + 1 if seen else 0
-    return [*files[:position], reviewed, *files[position:]]
-
-
-def filled_in(out: Path) -> list[Path]:
-    """The review files that someone has written into."""
-    return [(out / name).resolve() for name in REVIEW_FILES if has_answers(out / name)]
-
-
-def has_answers(review: Path) -> bool:
-    try:
-        return review.exists() and bool(read_corrections(review))
-    except DataError:  # someone has been editing it
-        return True
-
-
-@contextmanager
-def next_round(out: Path, recipe: str, answers: bytes, held_out: bytes = b"") -> Iterator[Path]:
-    """Yields a folder for a round's results. They replace those in `out` only once they are whole.
-
-    A fine-tuning that was stopped is still in that folder, if it had the same recipe, answers and validation images.
-    """
-    stage = out / _UNFINISHED
-    content = {RECIPE: (RECIPE_HEADER + recipe).encode(), CORRECTIONS: answers, HELD_OUT: held_out}
-    if any(_bytes_of(stage / name) != wanted for name, wanted in content.items()):
-        remove(stage)
-    try:
-        with RunFolder(stage) as staging:
-            for name in filter(content.get, content):
-                staging.write_text(name, content[name].decode())
-        yield stage
-    except Exception as error:
-        if not isinstance(error, Interrupted):
-            shutil.rmtree(stage, ignore_errors=True)
-        raise
-    with StopRequest():  # a signal now comes too late
-        move(stage, out / _FINISHED)
-        _swap(out)
-
-
-def start_over(stage: Path, recipe: str) -> None:
-    """Makes room in an unfinished round for the run of another recipe. The log stays, and tells of both."""
-    RunFolder(stage).write_text(RECIPE, RECIPE_HEADER + recipe)
-    for path in stage.iterdir():
-        if path.name not in (RECIPE, CORRECTIONS, LOG):
-            remove(path)
-
-
-def labels_file(out: Path) -> Path:
-    """Where the table of all labels goes. A list of the user's own may well have its usual name."""
-    return out / (_OTHER_LABELS if (out / LABELS).exists() and not _is_our_table(out / LABELS) else LABELS)
-
-
-def earlier_rounds(out: Path) -> list[Path]:
+def rounds(out: Path) -> list[Path]:
     """The folders of the finished rounds, oldest first. The last is `out` itself."""
     archives = [path for path in out.glob("earlier-*") if path.name.removeprefix("earlier-").isdecimal()]
     return sorted(archives, key=lambda path: int(path.name.removeprefix("earlier-"))) + [out] * is_fit_folder(out)
+
+
+def manifest(home: Path) -> dict[str, Any]:
+    """A round's `id`, and the `digests` of the files that it wrote; empty for a round that predates the answer log."""
+    with suppress(OSError, ValueError):
+        return json.loads((home / _ROUND).read_bytes())
+    return {}
+
+
+def typed_files(home: Path) -> list[Path]:
+    """The files of a round that people type answers into, in the order in which their answers count."""
+    files = [
+        file
+        for file in (home / CORRECTIONS, *_own_labels(home), *(home / name for name in _TYPED[1:]))
+        if file.exists()
+    ]
+    return sorted(files, key=lambda file: file.stat().st_mtime_ns) if manifest(home) else files
+
+
+def is_untouched(file: Path) -> bool:
+    known = manifest(file.parent)
+    return known["digests"].get(file.name) == _digest(file.read_bytes()) if known else fit_folders.is_untouched(file)
+
+
+def labels_name(out: Path) -> str:
+    return LABELS[(out / LABELS[0]).exists() and out / LABELS[0] not in _own_labels(out)]
+
+
+@contextmanager
+def new_stage(out: Path) -> Iterator[Path]:
+    """The folder that a round is written into."""
+    remove(out / _UNFINISHED)
+    try:
+        yield made_folder(out / _UNFINISHED)
+    finally:
+        shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+
+
+def finish_round(stage: Path, files: dict[str, bytes], outcome: bytes) -> bool:
+    """Adds these files, and puts the round in the last one's place, unless that had the same `outcome`."""
+    out, digests = stage.parent, {name: _digest(content) for name, content in {**files, "": outcome}.items()}
+    present = [*files, *(path.name for path in stage.glob("*.pth.tar"))]
+    if manifest(out).get("digests", {}).get("") == digests[""] and all((out / name).exists() for name in present):
+        remove(out / FINETUNING)
+        return False
+    for name, content in {**files, _ROUND: json.dumps({"id": uuid.uuid4().hex, "digests": digests}).encode()}.items():
+        with atomic_write(stage / name) as file:
+            file.write(content)
+    with StopRequest():  # a signal now comes too late
+        move(stage, out / _FINISHED)
+        _swap(out)
+    return True
+
+
+def link_best(folder: Path) -> None:
+    """Makes the best checkpoint another name of the latest, where the file system can."""
+    link = folder / f".{BEST}.partial"
+    with suppress(OSError):
+        link.hardlink_to(folder / LATEST)
+        link.replace(folder / BEST)
+    with suppress(OSError):  # it is still there if the best is open, or was that name already
+        link.unlink()
 
 
 def _swap(out: Path) -> None:
@@ -187,16 +160,17 @@ def _swap(out: Path) -> None:
     if moving_in.exists():
         _move(list(moving_in.iterdir()), out)
         if moved_out.exists():
-            numbers = [int(path.name.removeprefix("earlier-")) for path in earlier_rounds(out)[:-1]]
+            numbers = [int(path.name.removeprefix("earlier-")) for path in rounds(out)[:-1]]
             move(moved_out, archive := out / f"earlier-{max(numbers, default=0) + 1}")
             logger.info("The earlier results are now in %s.", archive)
             _keep_one_backbone(out, archive)
+        remove(out / FINETUNING)
         remove(moving_in)
 
 
 def _keep_one_backbone(out: Path, archive: Path) -> None:
-    """It is nearly all of a checkpoint's size. A round that a release without plans wrote stays as it is."""
-    if (archive / PLAN).exists() and (archive / LATEST).exists() and (out / LATEST).exists():
+    """It is nearly all of a checkpoint's size. A round without settings stays as it is."""
+    if (archive / SETTINGS).exists() and (archive / LATEST).exists() and (out / LATEST).exists():
         twins = (archive / BEST).exists() and (archive / BEST).samefile(archive / LATEST)
         with suppress(CheckpointError, RunFolderError):  # then it merely stays large
             leave_out_shared(archive / LATEST, out / LATEST, "encoder.")
@@ -204,29 +178,25 @@ def _keep_one_backbone(out: Path, archive: Path) -> None:
             link_best(archive)
 
 
-def link_best(folder: Path) -> None:
-    """Makes the best checkpoint another name of the latest, where the file system can."""
-    link = folder / f".{BEST}.partial"
-    with suppress(OSError):
-        link.hardlink_to(folder / LATEST)
-        link.replace(folder / BEST)
-    with suppress(OSError):  # it is still there if the best is open, or was that name already
-        link.unlink()
-
-
 def _move(paths: Sequence[Path], folder: Path) -> None:
     for path in paths:
         move(path, made_folder(folder) / path.name)
 
 
-def _bytes_of(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
-
-
 def _results_in(out: Path) -> list[Path]:
-    ours = [path for path in (out / LABELS, out / _OTHER_LABELS) if _is_our_table(path)]
-    return ours + [path for pattern in _RESULTS for path in sorted(out.glob(pattern))]
+    """A model's exports leave with it. The two files that make the folder a round go last."""
+    patterns = (*_RESULTS, "*.pth.tar", "events.out.*", *["*.onnx"] * is_fit_folder(out), _ROUND, RECIPE)
+    return _own_labels(out) + [path for pattern in patterns for path in sorted(out.glob(pattern))]
 
 
-def _is_our_table(path: Path) -> bool:
-    return path.is_file() and begins_with(path, LABEL_COLUMNS)
+def _own_labels(home: Path) -> list[Path]:
+    def is_ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            words = re.findall(rb"\w+", file.readline(1000).replace(b"\0", b""))
+        return path.name in manifest(home).get("digests", ()) or words[:4] == b"path label source confidence".split()
+
+    return [path for path in (home / name for name in LABELS) if path.is_file() and is_ours(path)]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,138 +1,185 @@
-"""One round of `fit`, from the data and the answers so far to a folder of results."""
+"""Writing a round: the model, and the tables, figures and report that come from its one table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
+import torch
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.checkpoint import LATEST
+from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.config.files import config_text
-from ssl_toolbox.core.distributed import launcher
-from ssl_toolbox.data.tables.corrections import read_corrections
+from ssl_toolbox.data.tables.corrections import DROP
+from ssl_toolbox.data.tables.paths import paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
-from ssl_toolbox.deploy.trained_model import Predictor
-from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
-from ssl_toolbox.engine.hardware.kernels import configured_device, configured_kernels
+from ssl_toolbox.migrations.fit_folders import old_predictions
+from ssl_toolbox.probe.estimate import Interval
+from ssl_toolbox.probe.multi_label import SetSolution
+from ssl_toolbox.probe.notices import is_unresolved
+from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project import folder
-from ssl_toolbox.project.advice import Adviser
-from ssl_toolbox.project.findings import Findings
-from ssl_toolbox.project.history import History
-from ssl_toolbox.project.outcome import figures_of, gather_findings, log_summary, predictions_of
-from ssl_toolbox.project.plan import Plan
-from ssl_toolbox.project.recipe import classifier_for, draft_recipe
-from ssl_toolbox.project.report.page import write_report
+from ssl_toolbox.project.findings import AnnotatorRow, Findings, LabelIssue, OpenVote, Prediction, Round
+from ssl_toolbox.project.frozen import SavedModel
+from ssl_toolbox.project.labels import Labels
+from ssl_toolbox.project.solving import Result
 from ssl_toolbox.project.spelling import near_misses
-from ssl_toolbox.project.survey import Survey, survey
-from ssl_toolbox.project.tables import seen_from, write_tables
-from ssl_toolbox.project.trainee import Trainee
+from ssl_toolbox.project.table import LabelRow, Table
+
+TO_LABEL, _ROUNDS_SHOWN = 100, 8
+_SETTLED = 0.9  # the probability of a consensus that needs no further vote
 
 
-class FinishedRound(NamedTuple):
-    """Until two classes have a label, there is no `predictor`, and no file at `checkpoint`."""
+def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Findings:
+    collection, labels, solution, table = result.collection, result.labels, result.solution, model.table
+    paths, metrics, unlabeled = collection.paths, model.metrics, np.flatnonzero(table.labels == NO_LABEL)
+    columns = (each[unlabeled].tolist() for each in (table.best, table.confidence, table.unknown_scores))
+    predictions = {
+        row: Prediction(paths[row], table.text(code), confidence, score)
+        for row, code, confidence, score in zip(unlabeled.tolist(), *columns, strict=True)
+    }
+    to_label = result.to_label(TO_LABEL).tolist()
+    by_names = {
+        row: predictions[row]._replace(label=table.text(code), confidence=float(table.zero_shot_confidence[row]))
+        for row in to_label
+        if (code := table.zero_shot[row]) >= 0
+    }
+    duplicates = defaultdict(list)
+    for row in np.flatnonzero(np.bincount(table.duplicate_of)[table.duplicate_of] > 1):
+        duplicates[table.duplicate_of[row]].append((paths[row], table.text(table.labels[row]) or None))
+    return Findings(
+        origin=origin,
+        recipe=_in_words(model.recipe, solution),
+        classes=labels.names,
+        class_counts=result.class_counts,
+        estimate=model.estimate,
+        noise_rate=float(solution.wrong.mean()) if solution else 0.0,
+        issues=result.issues(),
+        predictions=list(predictions.values()),
+        to_label=[by_names.get(row) or predictions[row] for row in to_label],
+        duplicates=list(duplicates.values()),
+        leaks=[leak for rows in labels.evaluated.values() for leak in collection.leaks(result.rows, list(rows))],
+        unreadable={paths[row]: reason for row, reason in sorted(collection.unreadable.items())},
+        training_curve=[(int(step), loss) for step, loss in metrics.get("losses", ())],
+        test=metrics if solution and "test" in labels.evaluated else None,
+        val=metrics["history"][-1] if solution and "val" in labels.evaluated else None,
+        labeled_sets=int((table.labels >= 0).sum()) if labels.multi_label else None,
+        annotators=list(_annotators(result)),
+        open_votes=sorted(_open_votes(result), key=lambda each: each.confidence),
+        notices=[*(miss.notice() for miss in near_misses(labels)), *model.notices, *result.notices()],
+        unresolved=isinstance(solution, Solution) and is_unresolved(solution.posterior),
+        has_model=solution is not None,
+        coverage=model.coverage,
+        suggested_by_names={paths[row] for row in by_names},
+        rounds=list(_earlier_rounds(result, out)),
+        tuning=model.tuning,
+        answers_aside=labels.aside,
+    )
 
-    fitter: "Fitter"
-    checkpoint: Path
-    metrics: dict[str, Any]
-    findings: Findings
-    predictor: Predictor | None
-    report: str
 
-
-class Fitter:
-    """Runs rounds in a folder that the caller holds. Its classifier keeps what does not depend on the labels.
-
-    Args:
-        ask: answers a yes-or-no question.
-    """
-
-    def __init__(self, out: Path, plan: Plan, ask: Callable[[str], bool] | None = None) -> None:
-        self.out, self.plan, self._ask = out, plan, ask
-        self.classifier = classifier_for(self._draft())
-
-    def adviser(self, answers: Sequence[str], finetune: int | str = 0) -> Adviser:
-        """Reads the data under these review files, and gets its features unless `finetune` is bound to fail."""
-        plan, draft = self.plan, self._draft()
-        section = draft["data"] | {"corrections": list(answers)}
-        with launcher.acting_alone(), configured_device(draft["train"]) as device:
-            found = survey(section, plan.backbone, plan.image_size, draft["seed"], device, finetune)
-        return Adviser(found, self.classifier)
-
-    def run_round(self, corrections: Sequence[str | Path] = ()) -> FinishedRound:
-        with launcher.acting_alone(), configured_kernels(self._draft()["train"]):
-            return self._round(corrections)
-
-    def _round(self, corrections: Sequence[str | Path]) -> FinishedRound:
-        out, draft = self.out, self._draft()
-        files = folder.correction_files(
-            [*_listed(draft["data"].get("corrections")), *corrections], out, self.plan.section
+def files_of(model: SavedModel, findings: Findings, out: Path) -> dict[str, bytes]:
+    """The recipe and the tables. Their paths start from `out`, so a project can be moved."""
+    table, relative, named = model.table, paths_from(out), findings.suggested_by_names
+    to_label = [
+        (*each, "", *["model-labelled from the names" * (each.path in named)] * bool(named))
+        for each in findings.to_label
+    ]
+    always: dict[str, Any] = {
+        folder.ISSUES: ([*LabelIssue._fields, "label"], [(*each, "") for each in findings.issues]),
+        folder.labels_name(out): (LabelRow._fields, table.label_rows()),
+        folder.PREDICTIONS: (Prediction._fields, findings.predictions),
+        folder.TO_LABEL: (
+            ["path", "suggested_label", *Prediction._fields[2:], "label", *["note"] * bool(named)],
+            to_label,
+        ),
+    }
+    if_any: dict[str, Any] = {
+        folder.TO_VOTE: ([*OpenVote._fields, "label"], [(*each, "") for each in findings.open_votes]),
+        folder.CORRECTIONS: (["path", "label"], [(table.paths[row], text) for row, text in table.answers()]),
+        folder.VALIDATION: (["path", "label"], [(table.paths[row], DROP) for row in np.flatnonzero(table.validation)]),
+    }
+    files = {
+        name: csv_bytes(header, ((relative(path), *rest) for path, *rest in rows))
+        for name, (header, rows) in (always | if_any).items()
+        if name in always or rows
+    }
+    if findings.annotators:
+        rows = [
+            (each.name, each.votes, *each.accuracy, ", ".join("{} as {} ({})".format(*one) for one in each.mistakes))
+            for each in findings.annotators
+        ]
+        files[folder.ANNOTATORS] = csv_bytes(
+            ["annotator", "votes", "accuracy", "low", "high", "typical_mistakes"], rows
         )
-        for run in dict.fromkeys(Path(file).parent for file in files):
-            if (run / folder.PLAN).exists() and not run.is_relative_to(out.resolve()):
-                self.plan = self.plan.with_classes_of(Plan.read(run))
-        adviser, notices = self._with_spelling_settled(files)
-        found, advice = adviser.found, adviser.advise()
-        model, pixel_range = found.config["model"], found.data.preprocessing.get("pixel_range")
-        if pixel_range:
-            self.plan = replace(self.plan, section=self.plan.section | {"pixel_range": pixel_range})
-        self.plan = plan = replace(self.plan, backbone=model.get("backbone"), image_size=model.get("image_size"))
-        answers, solution = _gathered(files, found, out), advice.solution
-        trainee = Trainee(found, solution, plan, draft["seed"], out, files, bool(answers))
-
-        with folder.next_round(out, config_text(trainee.recipe), answers, trainee.held_out_table()) as stage:
-            metrics: dict[str, Any] = {}
-            predictor = None
-            if solution is None:
-                predictions = advice.predictions((advice.labels == NO_LABEL).nonzero()[:, 0].tolist())
-                findings = gather_findings(plan.origin, advice, trainee.recipe, predictions, metrics)
-            else:
-                saved = trainee.train(stage)
-                metrics, predictor = saved.metrics, saved.predictor
-                predictions = predictions_of(found, solution, predictor, saved.tuned_logits)
-                history = History(advice, solution)
-                history.write(stage, saved.estimate)
-                findings = replace(
-                    gather_findings(plan.origin, advice, saved.recipe, predictions, metrics),
-                    estimate=saved.estimate,
-                    coverage=saved.coverage,
-                    tuning=saved.tuning,
-                    rounds=history.rounds(out),
-                )
-                notices += saved.notices
-            findings = replace(findings, notices=notices + findings.notices)
-            metrics = metrics | figures_of(findings)
-            write_tables(stage, out, findings, advice.label_rows(predictions))
-            write_report(findings, stage / folder.REPORT, pixel_range)
-            RunFolder(stage).write_metrics(metrics)
-            plan.write(stage, out)
-        log_summary(findings, out)
-        report = (out / folder.REPORT).read_text("utf-8")
-        return FinishedRound(self, out / LATEST, metrics, findings, predictor, report)
-
-    def _draft(self) -> dict[str, Any]:
-        plan = self.plan
-        return draft_recipe(plan.data_section(), plan.seed, bool(plan.finetune), plan.overrides)
-
-    def _with_spelling_settled(self, answers: Sequence[str]) -> tuple[Adviser, list[str]]:
-        """Asks about each new class that looks like a misspelt one, or else gives a notice of it."""
-        adviser = self.adviser(answers, self.plan.finetune)
-        misses = near_misses(adviser.found, self.plan)
-        if self._ask is None or not misses:
-            return adviser, [miss.notice() for miss in misses]
-        for miss in misses:
-            if self._ask(miss.question()):
-                self.plan = self.plan.with_class_renamed(miss.written, self.plan.renamed.get(miss.likely, miss.likely))
-            else:
-                self.plan = self.plan.with_class(miss.written)
-        return self.adviser(answers), []
+    return files | {
+        folder.RECIPE: (folder.RECIPE_HEADER + config_text(model.recipe)).encode(),
+        folder.TABLE: table.as_bytes(),
+    }
 
 
-def _gathered(files: Sequence[str], found: Survey, out: Path) -> bytes:
-    """All the answers as one file; empty without any."""
-    answers = read_corrections(files, [*found.names, *found.data.dropped, *found.data.unreadable]) if files else {}
-    rows = seen_from(out, ((image, answer.label) for image, answer in answers.items()))
-    return csv_bytes(["path", "label"], rows) if answers else b""
+def _annotators(result: Result) -> Iterator[AnnotatorRow]:
+    names = result.labels.names
+    for each in result.crowd.annotators() if result.crowd else ():
+        mistakes = [(names[true], names[voted], times) for true, voted, times in each.mistakes]
+        accuracy = Interval(each.accuracy, each.low, each.high)
+        yield AnnotatorRow(result.collection.annotators[each.number], each.votes, accuracy, mistakes)
 
 
-def _listed(files: Any) -> list[Any]:
-    return [files] if isinstance(files, str | Path) else list(files or ())
+def _open_votes(result: Result) -> Iterator[OpenVote]:
+    """The images whose consensus is unsure, or is a class that nobody voted for."""
+    table, crowd = result.table, result.crowd
+    for row, votes in zip(result.rows[crowd.rows.numpy()], crowd.votes.classes.tolist(), strict=True) if crowd else ():
+        if table.doubted[row] or table.right[row] < _SETTLED:
+            tally = ", ".join(
+                f"{table.texts[vote]} ({times})" for vote, times in Counter(votes).most_common() if vote >= 0
+            )
+            yield OpenVote(
+                result.collection.paths[row], table.text(table.consensus[row]), float(table.right[row]), tally
+            )
+
+
+def _earlier_rounds(result: Result, out: Path) -> Iterator[Round]:
+    """Each is scored on today's labels, by what its frozen model predicted without them."""
+    table, labels, solution = result.table, result.labels, result.solution
+    for number, home in list(enumerate(folder.rounds(out), 1))[-_ROUNDS_SHOWN:] if solution else ():
+        if earlier := Table.read(home):
+            aligned, count = earlier.aligned(table, labels), int((earlier.labels >= 0).sum())
+            predictions = Labels.recoded(
+                np.where(aligned.scored, aligned.frozen_predictions, NO_LABEL), aligned.texts, table.texts
+            )
+            known = aligned.scored & (aligned.frozen_predictions >= 0)
+        elif old := old_predictions(home, result.collection.paths[: len(table.paths)]):
+            predictions, count = Labels.recoded(np.arange(len(old[0])), old[0], table.texts), old[1]
+            known = np.array(old[0]) != ""
+        if solution and (earlier or old) and known.any():
+            estimate: dict[str, Any] = {}
+            with suppress(OSError, ValueError):
+                estimate = json.loads((home / METRICS).read_bytes())["estimate"] or {}
+            ours = (torch.from_numpy(each[result.rows]) for each in (predictions == table.labels, known))
+            lead = (
+                solution.lead_over(*ours)
+                if isinstance(solution, SetSolution)
+                else solution.lead_over(torch.from_numpy(predictions[result.rows]))
+            )
+            yield Round(number, count, estimate.get("accuracy", {}).get("value"), lead)
+
+
+def _in_words(recipe: dict[str, Any], solution: Solution | SetSolution | None) -> dict[str, str]:
+    model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
+    words = {"Features": "given by you"}
+    if "backbone" in model:
+        tuned = model.get("finetune", 0)
+        state = {0: "frozen", "lora": "fine-tuned (LoRA)"}.get(tuned, f"fine-tuned ({tuned} blocks)")
+        words = {"Backbone": f"{model['backbone']}, pretrained, {state}", "Image size": f"{model['image_size']} px"}
+    if solution is None:
+        return words
+    if "backbone" in model:
+        shares = zip(model["depths"], solution.mean_layer_weights, strict=True)
+        words["Layers"] = ", ".join(f"block {layer}: {share:.0%}" for layer, share in shares if share)
+        if model.get("blocks"):
+            words["Layers"] += ". The later blocks are left out of the saved model."
+    words["Trainer"] = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
+    return words | ({"Steps": f"{steps:,}"} if steps > 1 else {}) | {"Seed": str(recipe["seed"])}

@@ -8,9 +8,11 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.tables.corrections import DROP
-from ssl_toolbox.review.ledger import DROPPED, GONE, Ledger
-from ssl_toolbox.review.outlook import PAGE, Outlook
+from ssl_toolbox.project.labels import DROPPED, UNREADABLE
+from ssl_toolbox.review.answering import Answering
+from ssl_toolbox.review.predictions import PAGE, Predictions
 
 FIRST_PAGE = 16  # images, each of which takes an action
 _NEIGHBORS = 6
@@ -32,15 +34,18 @@ class View(BaseModel):
 class Queues:
     """The latest refit's opinions, on the labels as they are now. So an answer takes effect before the next refit."""
 
-    def __init__(self, ledger: Ledger, outlook: Outlook) -> None:
-        self.ledger, self.outlook = ledger, outlook
+    def __init__(self, answering: Answering, model: Predictions, unsaved: np.ndarray) -> None:
+        """`unsaved` marks the images that have been answered since the last round."""
+        self.answering, self.model, self.table, self.unsaved = answering, model, model.table, unsaved
+        self.codes, self.confirmed, self.skipped = answering.labels.codes, answering.labels.confirmed, answering.skipped
+        self.paths = answering.project.collection.paths[: len(self.codes)]
 
     def page(self, view: View) -> Json:
         if view.queue == "duplicates":
             clusters = self._open_clusters()
             return {"groups": self._cluster_groups(clusters), "total": len(clusters), "offset": 0}
         images = self._listed(view)
-        size = FIRST_PAGE if view.queue == "next" and (self.outlook.guesses == NO_LABEL).all() else PAGE
+        size = FIRST_PAGE if view.queue == "next" and (self.model.likeliest == NO_LABEL).all() else PAGE
         offset = view.offset if view.offset < len(images) else max(0, len(images) - size)
         shown = images[offset : offset + size].tolist()
         tiles = [self.tile(image, doubting=view.queue == "suspects") for image in shown]
@@ -53,129 +58,133 @@ class Queues:
             "next": self._count_to_label(),
             "duplicates": len(self._open_clusters()),
             "unknown": len(self._unknown()),
-            "answers": len(self.ledger.file.labels),
-            "dropped": int((self.ledger.labels == DROPPED).sum()),
-            "skipped": int(self.ledger.skipped.sum()),
+            "answers": int(self.unsaved.sum()),
+            "dropped": int((self.codes == DROPPED).sum()),
+            "skipped": int(self.skipped.sum()),
         }
 
     def status(self, image: int) -> Json:
         """What an answer changes of a tile."""
-        ledger = self.ledger
         return {
             "id": image,
-            "revision": int(ledger.revisions[image]),
-            "label": ledger.label_of(image),
-            "answered": bool(ledger.confirmed[image]),
-            "unsaved": ledger.answer_of(image) is not None,
+            "revision": int(self.answering.revisions[image]),
+            "label": self.answering.label_of(image),
+            "answered": bool(self.confirmed[image]),
+            "unsaved": bool(self.unsaved[image]),
         }
 
     def tile(self, image: int, doubting: bool = False) -> Json:
         """Accepting it gives the `proposal`, and one click the `alternative`. `doubting` proposes to change a label."""
-        outlook, tile = self.outlook, self.status(image)
-        label, guess = tile["label"], self._name(outlook.guesses[image])
-        suspect = bool(outlook.flagged[image]) and not tile["answered"]
+        model, tile = self.model, self.status(image)
+        label, prediction = tile["label"], self._name(model.likeliest[image])
+        suspect = bool(self.table.flagged[image]) and not tile["answered"]
         if tile["answered"]:
             proposal = None
         elif label is None:
-            proposal = None if outlook.unknown[image] else guess
+            proposal = None if model.unknown[image] else prediction
         else:
-            proposal = self._name(outlook.suggested[image]) if doubting else label
-        others = (label, guess, self._name(outlook.runners_up[image]))
+            proposal = self._name(self.table.suggested[image]) if doubting else label
+        others = (label, prediction, self._name(model.runners_up[image]))
         return tile | {
-            "name": "/".join(PurePath(self.ledger.paths[image]).parts[-2:]),
+            "name": "/".join(PurePath(self.paths[image]).parts[-2:]),
             "proposal": proposal,
             "alternative": next((each for each in others if each not in (None, proposal, DROP)), None),
             "ticked": proposal is not None and (doubting or not suspect),
             "confidence": self._confidence(image, proposal, label),
             "suspect": suspect,
-            "unknown": label is None and bool(outlook.unknown[image]),
-            "byNames": label is None and bool(outlook.by_names[image]),
+            "unknown": label is None and bool(model.unknown[image]),
+            "byNames": label is None and bool(model.by_names[image]),
         }
 
     def details(self, image: int) -> Json:
         """What the large view adds: the grounds for a flag or a prediction, and the nearest labelled images."""
-        ledger, outlook = self.ledger, self.outlook
-        nearest = outlook.nearest(image, ledger.labels >= 0, _NEIGHBORS)
-        copies = outlook.copies[(outlook.cluster[outlook.copies] == outlook.cluster[image]) & (outlook.copies != image)]
+        model = self.model
+        nearest = model.nearest(image, self.codes >= 0, _NEIGHBORS)
+        duplicates = model.duplicates[
+            (self.table.duplicate_of[model.duplicates] == self.table.duplicate_of[image]) & (model.duplicates != image)
+        ]
         return {
-            "path": ledger.paths[image],
-            "guess": self._name(outlook.guesses[image]),
-            "confidence": float(outlook.confidence[image]),
-            "wrong": float(outlook.wrong[image]),
-            "suggested": self._name(outlook.suggested[image]),
+            "path": self.paths[image],
+            "prediction": self._name(model.likeliest[image]),
+            "confidence": float(model.confidence[image]),
+            "wrong": float(self.table.wrong[image]),
+            "suggested": self._name(self.table.suggested[image]),
             "nearest": [self.status(each) for each in nearest],
-            "copies": [self.status(each) for each in copies[:_NEIGHBORS].tolist()],
+            "duplicates": [self.status(each) for each in duplicates[:_NEIGHBORS].tolist()],
         }
 
     def _listed(self, view: View) -> np.ndarray:
-        ledger, outlook = self.ledger, self.outlook
+        model = self.model
         match view.queue:
             case "suspects":
-                return _largest_first(self._suspects(), outlook.wrong)
+                return _largest_first(self._suspects(), self.table.wrong)
             case "next":
-                return outlook.to_label[self._waiting()[outlook.to_label]]
+                return model.to_label[self._waiting()[model.to_label]]
             case "unknown":
-                return _largest_first(self._unknown(), outlook.unknown_scores)
+                return _largest_first(self._unknown(), self.table.unknown_scores)
             case "class":
                 return self._of_class(view)
             case "answers":
-                return np.array(ledger.answered()[::-1], dtype=int)
+                return _largest_first(np.flatnonzero(self.unsaved), self.answering.revisions)
             case "dropped":
-                return np.flatnonzero(ledger.labels == DROPPED)
+                return np.flatnonzero(self.codes == DROPPED)
             case _:
                 return self._matching(view.text)
 
     def _waiting(self) -> np.ndarray:
-        return (self.ledger.labels == NO_LABEL) & ~self.ledger.skipped
+        return (self.codes == NO_LABEL) & ~self.skipped
 
     def _suspects(self) -> np.ndarray:
-        return np.flatnonzero(self.outlook.flagged & ~self.ledger.confirmed & ~self.ledger.skipped)
+        return np.flatnonzero(self.table.flagged & ~self.confirmed & ~self.skipped)
 
     def _unknown(self) -> np.ndarray:
-        return np.flatnonzero(self.outlook.unknown & self._waiting())
+        return np.flatnonzero(self.model.unknown & self._waiting())
 
     def _count_to_label(self) -> int:
         """One label serves a whole cluster of near-duplicates."""
-        cluster, wanted = self.outlook.cluster, np.zeros(len(self.ledger.labels), bool)
+        cluster, wanted = self.table.duplicate_of, np.zeros(len(self.codes), bool)
         wanted[cluster[self._waiting()]] = True
-        wanted[cluster[self.ledger.labels >= 0]] = False
+        wanted[cluster[self.codes >= 0]] = False
         return int(wanted.sum())
 
     def _of_class(self, view: View) -> np.ndarray:
-        ledger, outlook, number = self.ledger, self.outlook, self.ledger.number_of(view.text)
-        guessed = np.isin(outlook.guesses, [n for n in range(len(outlook.classes)) if self._name(n) == view.text])
+        model, texts = self.model, self.answering.labels.texts
+        if view.text not in texts:
+            raise DataError(f"there is no class '{view.text}'.")
+        number = texts.index(view.text)
+        predicted = np.isin(model.likeliest, [n for n in range(len(self.table.texts)) if self._name(n) == view.text])
         if view.part == "predicted":
-            members, belief = guessed & (ledger.labels == NO_LABEL) & ~outlook.unknown, outlook.confidence
+            members, belief = predicted & (self.codes == NO_LABEL) & ~model.unknown, model.confidence
         else:
-            members = (ledger.labels == number) & (ledger.confirmed == (view.part == "answered"))
+            members = (self.codes == number) & (self.confirmed == (view.part == "answered"))
             # Where no label is in doubt, the cross-validated prediction still tells the typical from the odd.
-            belief = 1e-3 * np.where(guessed, outlook.confidence, -outlook.confidence) - outlook.wrong
+            belief = 1e-3 * np.where(predicted, model.confidence, -model.confidence) - self.table.wrong
         return _largest_first(np.flatnonzero(members), belief if view.order == "sure" else -belief)
 
     def _matching(self, text: str) -> np.ndarray:
         """By the file's name and its folder's, as they are shown."""
-        wanted, paths = text.strip().casefold(), self.ledger.paths
+        wanted, paths = text.strip().casefold(), self.paths
         found = (image for image, path in enumerate(paths) if wanted in path.casefold())
         ends = ((image, "/".join(paths[image].replace("\\", "/").rsplit("/", 2)[1:])) for image in found)
         images = np.array([image for image, end in ends if wanted in end.casefold()], dtype=int)
-        return images[self.ledger.labels[images] != GONE]
+        return images[self.codes[images] != UNREADABLE]
 
     def _open_clusters(self) -> np.ndarray:
         """Those whose labels conflict, then those that hold a copy to decide on."""
-        ledger, copies = self.ledger, self.outlook.copies
-        members = copies[(ledger.labels[copies] >= NO_LABEL) & ~ledger.skipped[copies]]
-        clusters, position, sizes = np.unique(self.outlook.cluster[members], return_inverse=True, return_counts=True)
-        labelled = ledger.labels[members] >= 0
-        pairs = np.unique(position[labelled] * len(ledger.classes) + ledger.labels[members][labelled])
-        conflicting = np.bincount(pairs // max(1, len(ledger.classes)), minlength=len(clusters)) > 1
-        undecided = (sizes > 1) & (np.bincount(position, ~ledger.confirmed[members], len(clusters)) > 0)
+        duplicates = self.model.duplicates
+        members = duplicates[(self.codes[duplicates] >= NO_LABEL) & ~self.skipped[duplicates]]
+        clusters, position, sizes = np.unique(self.table.duplicate_of[members], return_inverse=True, return_counts=True)
+        labelled = self.codes[members] >= 0
+        pairs = np.unique(position[labelled] * len(self.answering.labels.texts) + self.codes[members][labelled])
+        conflicting = np.bincount(pairs // max(1, len(self.answering.labels.texts)), minlength=len(clusters)) > 1
+        undecided = (sizes > 1) & (np.bincount(position, ~self.confirmed[members], len(clusters)) > 0)
         return np.concatenate([clusters[conflicting], clusters[undecided & ~conflicting]])
 
     def _cluster_groups(self, clusters: np.ndarray) -> list[Json]:
-        ledger, outlook, groups, room = self.ledger, self.outlook, list[Json](), PAGE
+        model, groups, room = self.model, list[Json](), PAGE
         for cluster in clusters[:PAGE]:
-            members = outlook.copies[outlook.cluster[outlook.copies] == cluster]
-            members = members[(ledger.labels[members] >= NO_LABEL) & ~ledger.skipped[members]]
+            members = model.duplicates[self.table.duplicate_of[model.duplicates] == cluster]
+            members = members[(self.codes[members] >= NO_LABEL) & ~self.skipped[members]]
             if not groups or len(members) <= room:
                 groups.append(self._cluster_group(members.tolist()))
                 room -= len(members)
@@ -183,27 +192,31 @@ class Queues:
 
     def _cluster_group(self, members: list[int]) -> Json:
         """A conflict is settled on its most credible label. Of other duplicates, the one that says most is kept."""
-        ledger, outlook = self.ledger, self.outlook
+        model = self.model
 
         def credit(image: int) -> tuple[bool, bool, bool, float]:
-            label = ledger.label_of(image)
-            agrees = label == self._name(outlook.guesses[image])
-            return label is not None, bool(ledger.confirmed[image]), agrees, -float(outlook.wrong[image])
+            label = self.answering.label_of(image)
+            agrees = label == self._name(model.likeliest[image])
+            return label is not None, bool(self.confirmed[image]), agrees, -float(self.table.wrong[image])
 
         best = max(members, key=credit)
-        label = ledger.label_of(best)
-        dissenting = {image for image in members if ledger.label_of(image) not in (label, None)}
-        rest = sorted(set(members) - {best}, key=lambda image: (image not in dissenting, ledger.confirmed[image]))
+        label = self.answering.label_of(best)
+        dissenting = {image for image in members if self.answering.label_of(image) not in (label, None)}
+        rest = sorted(set(members) - {best}, key=lambda image: (image not in dissenting, self.confirmed[image]))
         tiles = [self.tile(image) | {"confidence": None} for image in [best, *rest][:PAGE]]
         for tile in tiles:
             if dissenting:
                 proposal = None if tile["answered"] and tile["label"] == label else label
             else:
                 proposal = None if tile["id"] == best or tile["answered"] else DROP
-            rival = ledger.label_of(min(dissenting)) if dissenting and tile["id"] not in dissenting else tile["label"]
+            rival = (
+                self.answering.label_of(min(dissenting))
+                if dissenting and tile["id"] not in dissenting
+                else tile["label"]
+            )
             tile |= {"proposal": proposal, "ticked": proposal is not None, "alternative": rival if proposal else None}
             tile["kept"] = not dissenting and tile["id"] == best
-        return {"kind": "conflict" if dissenting else "copies", "label": label, "tiles": tiles}
+        return {"kind": "conflict" if dissenting else "duplicates", "label": label, "tiles": tiles}
 
     def _grouped(self, tiles: Iterable[Json]) -> list[Json]:
         groups: dict[tuple[str, str | None], list[Json]] = {}
@@ -219,9 +232,7 @@ class Queues:
 
     def _alike_together(self, tiles: Sequence[Json]) -> list[Json]:
         """Each is followed by the nearest of the rest, so that a run of them can be selected at once."""
-        points = self.outlook.advice.feature_index.places.coordinates.numpy()[
-            self.outlook.rows[[t["id"] for t in tiles]]
-        ]
+        points = self.model.coordinates([tile["id"] for tile in tiles])
         distances, order = np.linalg.norm(points[:, None] - points, axis=2), [0]
         while len(order) < len(tiles):
             distances[:, order[-1]] = np.inf
@@ -232,11 +243,11 @@ class Queues:
         """In the model's prediction, in the given label, or in that label's being wrong."""
         if proposal is None:
             return None
-        wrong = float(self.outlook.wrong[image])
-        return float(self.outlook.confidence[image]) if label is None else 1 - wrong if proposal == label else wrong
+        wrong = float(self.table.wrong[image])
+        return float(self.model.confidence[image]) if label is None else 1 - wrong if proposal == label else wrong
 
     def _name(self, number: int) -> str | None:
-        return None if number < 0 else self.ledger.current_name(self.outlook.classes[number])
+        return None if number < 0 else self.answering.labels.renamed(self.table.texts[number], self.table.numbers)
 
 
 def _largest_first(images: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.project.folder import REPORT
-from ssl_toolbox.review.desk import Batch
+from ssl_toolbox.review.answering import Batch
 from ssl_toolbox.review.guard import REPORT_POLICY
 from ssl_toolbox.review.images import SIDES, picture
 from ssl_toolbox.review.queues import Json, View
-from ssl_toolbox.review.session import Saving, Session
+from ssl_toolbox.review.session import Session
 
 _STATIC = Path(__file__).parent / "static"
 # Windows takes these from its registry, which may call a script plain text.
@@ -38,14 +38,14 @@ def application(session: Session) -> Flask:
 
     @app.get("/report")
     def report() -> Response:
-        response = send_from_directory(session.out.absolute(), REPORT, mimetype="text/html")
+        response = send_from_directory(session.project.out.absolute(), REPORT, mimetype="text/html")
         response.headers.update({"Content-Security-Policy": REPORT_POLICY, "Cache-Control": "no-store"})
         return response
 
     @app.get("/image/<int:image>/<any(small, large):size>")
     def image(image: int, size: str) -> Response:
         try:
-            content = picture(session.path_of(image) or abort(404), SIDES[size], session.pixel_range)
+            content = picture(session.path_of(image) or abort(404), SIDES[size], session.project.collection.pixel_range)
         except DataError:
             abort(404)
         return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
@@ -91,7 +91,7 @@ def application(session: Session) -> Flask:
 
     @app.errorhandler(UserError)
     def refused(error: UserError) -> Any:
-        status = 423 if isinstance(error, Saving) else 507 if isinstance(error, RunFolderError) else 400
+        status = 507 if isinstance(error, RunFolderError) else 400
         return {"error": str(error)}, status
 
     @app.errorhandler(ValidationError)

@@ -1,43 +1,41 @@
 """A review of one folder. Requests change the labels under a lock, and one background thread refits and saves."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.core.errors import RunFolderError, ToolboxError, UserError, on_one_line
+from ssl_toolbox.core.distributed import launcher
+from ssl_toolbox.core.errors import ToolboxError, UserError, on_one_line
+from ssl_toolbox.data.images.identity import is_unchanged
+from ssl_toolbox.engine.hardware.kernels import configured_kernels
 from ssl_toolbox.project import folder
-from ssl_toolbox.project.advice import Adviser
-from ssl_toolbox.project.plan import Plan
-from ssl_toolbox.project.rounds import Fitter
-from ssl_toolbox.review.desk import Batch, Desk, Outcome
-from ssl_toolbox.review.ledger import Ledger
-from ssl_toolbox.review.outlook import Labelling, Outlook
-from ssl_toolbox.review.payoff import Payoff
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.solving import Result
+from ssl_toolbox.review.answering import Answering, Batch
+from ssl_toolbox.review.predictions import Predictions
 from ssl_toolbox.review.queues import Json, Queues, View
 
 logger = logging.getLogger(__name__)
 
-_USE_THE_TABLES = f"Fill in {folder.ISSUES} and {folder.TO_LABEL}, and pass them to `fit --corrections`."
 _BRIEF_REFIT = 0.6  # seconds. A page waits for a refit that takes no longer, and for the one before it.
-
-
-class Saving(UserError):
-    """The answers are being archived, so a change has to wait."""
 
 
 @contextmanager
 def open_session(out: Path) -> Iterator["Session"]:
     """Holds the folder, so that no `fit` or other review writes into it meanwhile."""
-    if not out.is_dir():
-        raise RunFolderError(f"there is no folder {out}. Give the one that `ssl-toolbox fit` wrote.")
-    with folder.held(out):
-        session = Session(out, _reviewable(Plan.read(out), out))
+    folder.require_project(out)
+    with launcher.acting_alone(), Project.open(out) as project, configured_kernels(project.config["train"]):
+        if not project.collection.has_images:
+            remedy = f"Fill in {folder.ISSUES} and {folder.TO_LABEL}, and run fit again."
+            raise UserError(f"{out} was fitted to feature vectors, so there are no images to show. {remedy}")
+        session = Session(project)
         try:
             yield session
         finally:
@@ -47,16 +45,15 @@ def open_session(out: Path) -> Iterator["Session"]:
 class Session:
     """Any thread may call it. A method that changes something returns once that is on disk."""
 
-    def __init__(self, out: Path, plan: Plan) -> None:
-        self.out, self._fitter = out, _KeepingFitter(out, plan)
-        files = folder.correction_files(folder.filled_in(out), out, plan.section)
-        self._adviser = self._fitter.adviser([file for file in files if Path(file) != (out / folder.ANSWERS).resolve()])
-        self.pixel_range = self._adviser.found.data.preprocessing.get("pixel_range")
-        self._payoff, self._lock = Payoff(), threading.Condition()
-        self._desk = Desk(Ledger(out, plan, self._adviser.found), self._payoff)
-        self._show(Outlook(self._adviser, Labelling.of(self._ledger)))
+    def __init__(self, project: Project) -> None:
+        self.project, labels, self._lock = project, project.prepare(), threading.Condition()
+        self._answering, saved = Answering(project), project.saved_table(labels)
+        self._note_unsaved()
+        # Images that have been dropped since the last round stay in its feature index, which is slow to compute.
+        self._rows = np.flatnonzero((labels.codes >= NO_LABEL) | (saved.scored if saved else False))
+        self._show(project.solve(labels, self._rows))
         self._changes = self._fitted = self._saves = 0
-        self._saved_plan, self._refit_seconds = plan, 0.0
+        self._refit_seconds = 0.0
         self._saving = self._closed = False
         self._problems: dict[str, str] = {}
         self._worker = threading.Thread(target=self._work, name="review", daemon=True)
@@ -64,24 +61,29 @@ class Session:
 
     def state(self, tab: str = "") -> Json:
         with self._lock:
-            ledger, outlook, counts = self._ledger, self.outlook, self._queues.counts()
-            sizes = np.bincount(ledger.labels[ledger.labels >= 0], minlength=len(ledger.classes)).tolist()
+            labels, model, counts = self._answering.labels, self.predictions, self._queues.counts()
+            sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.texts)).tolist()
+            rule = self._answering.stopping_rule
+            # Their order gives the page its number keys, so a new class goes last.
+            classes = sorted(
+                zip(labels.texts, sizes, strict=True), key=lambda each: labels.numbers.get(each[0], math.inf)
+            )
             return {
-                "run": str(self.out),
-                "classes": [{"name": name, "count": size} for name, size in zip(ledger.classes, sizes, strict=True)],
-                "counts": counts | {"labelled": sum(sizes), "images": int((ledger.labels >= NO_LABEL).sum())},
-                "multiLabel": ledger.multi_label,
-                "hasModel": outlook.has_model,
-                "estimate": outlook.estimate and outlook.estimate._asdict(),
-                "trend": self._payoff.trend(),
-                "verdict": self._payoff.verdict(outlook.has_model, counts["suspects"], counts["next"])._asdict(),
-                "notices": outlook.notices,
+                "run": str(self.project.out),
+                "classes": [{"name": name, "count": size} for name, size in classes],
+                "counts": counts | {"labelled": sum(sizes), "images": int((labels.codes >= NO_LABEL).sum())},
+                "multiLabel": labels.multi_label,
+                "hasModel": model.has_model,
+                "estimate": model.estimate and model.estimate._asdict(),
+                "trend": rule.trend(),
+                "verdict": rule.verdict(model.has_model, counts["suspects"], counts["next"])._asdict(),
+                "notices": model.notices,
                 "learning": self._fitted < self._changes,
                 "saving": self._saving,
                 "saves": self._saves,
-                "unsaved": bool(counts["answers"]) or ledger.plan != self._saved_plan,
-                "finetunes": bool(ledger.plan.finetune),
-                "canUndo": self._desk.can_undo(tab),
+                "unsaved": self._is_due,
+                "finetunes": bool(self.project.settings.finetune),
+                "canUndo": self._answering.last_step(tab) is not None,
                 "problems": dict(self._problems),
             }
 
@@ -92,44 +94,46 @@ class Session:
             if chosen_by_model and self._refit_seconds < _BRIEF_REFIT and not self._saving:
                 self._lock.wait_for(lambda: self._fitted == self._changes, 2 * _BRIEF_REFIT)
             page, behind = self._queues.page(view), self._fitted < self._changes
-            return page | {"waiting": chosen_by_model and behind and not (page["groups"] and self.outlook.has_model)}
+            return page | {
+                "waiting": chosen_by_model and behind and not (page["groups"] and self.predictions.has_model)
+            }
 
     def details(self, image: int) -> Json:
         with self._lock:
-            self._desk.require(image)
+            self._answering.require(image)
             return self._queues.details(image)
 
     def path_of(self, image: int) -> str | None:
-        paths = self._ledger.paths
-        return paths[image] if 0 <= image < len(paths) else None
+        """None if another picture lies there now, which must not be shown for this one."""
+        files = self.project.collection.files
+        return files[image].path if 0 <= image < self.project.collection.count and is_unchanged(files[image]) else None
 
     def answer(self, batch: Batch) -> Json:
-        with self._changing():
-            outcome = self._desk.take(batch)
-            return {"tiles": [self._queues.status(image) for image in outcome.images], "conflicts": outcome.conflicts}
+        with self._changing() as answering:
+            conflicts = answering.answer(batch)
+        with self._lock:
+            return {"tiles": [self._queues.status(each.id) for each in batch.answers], "conflicts": conflicts}
 
     def undo(self, tab: str) -> Json:
-        with self._changing():
-            outcome: Outcome = self._desk.undo(tab)
-            return {"tiles": [self._queues.tile(image) for image in outcome.images], "conflicts": outcome.conflicts}
+        with self._changing() as answering:
+            images, conflicts = answering.undo(tab)
+        with self._lock:
+            return {"tiles": [self._queues.tile(image) for image in images], "conflicts": conflicts}
 
     def unskip(self) -> None:
-        with self._changing():
-            self._ledger.skipped[:] = False
+        with self._changing() as answering:
+            answering.skipped[:] = False
 
     def create_class(self, name: str) -> str:
-        """Returns the name as it is kept."""
-        with self._changing():
-            self._ledger.create_class(name)
-            return self._ledger.answer_for(name)
+        with self._changing() as answering:
+            return answering.create_class(name)
 
     def rename_class(self, tab: str, old: str, new: str, merge: bool = False) -> str:
-        with self._changing():
-            self._desk.rename(tab, old, new, merge)
-            return self._ledger.answer_for(new)
+        with self._changing() as answering:
+            return (answering.merge_classes if merge else answering.rename_class)(tab, old, new)
 
     def save(self) -> None:
-        """Starts a round of `fit`. Changes are refused until it ends, as it archives the file that they go to."""
+        """Starts a round of `fit`, on the answers so far. Later ones go on into the log."""
         with self._lock:
             self._saving = True
             self._problems.pop("save", None)
@@ -149,26 +153,38 @@ class Session:
         self._worker.join()
 
     @property
-    def _ledger(self) -> Ledger:
-        return self._desk.ledger
-
-    @property
     def _queues(self) -> Queues:
-        return Queues(self._ledger, self.outlook)
+        return Queues(self._answering, self.predictions, self._unsaved)
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing(self) -> Iterator[Answering]:
         with self._lock:
-            if self._saving:
-                raise Saving("the model is being saved. Try again when that is done.")
-            yield
+            if not self._saving:  # or the files may be on the move
+                self._take_typed()
+            yield self._answering
+            self._answering.catch_up()
+            self._note_unsaved()
             self._changes += 1
             self._lock.notify_all()
 
-    def _show(self, outlook: Outlook) -> None:
-        self.outlook = outlook
-        if outlook.estimate:
-            self._payoff.note_estimate(outlook.estimate.value)
+    def _take_typed(self) -> None:
+        """What was typed into a file came before the next action. A mistake in it must not stop the review."""
+        self._problems.pop("files", None)
+        try:
+            self.project.answer_files.take_typed()
+        except ToolboxError as error:
+            self._problems["files"] = str(error)
+        self._answering.catch_up()
+
+    def _note_unsaved(self) -> None:
+        self._unsaved, self._is_due = self.project.unsaved(self._answering.labels)
+
+    def _show(self, result: Result) -> None:
+        predictions = Predictions(result, self._answering.skipped | (result.labels.codes < NO_LABEL))
+        with self._lock:
+            self.predictions = predictions
+            if predictions.estimate:
+                self._answering.stopping_rule.note_estimate(predictions.estimate.value)
 
     def _work(self) -> None:
         while True:
@@ -198,35 +214,19 @@ class Session:
         return None
 
     def _refit(self) -> None:
-        with self._lock:
-            asked, started = Labelling.of(self._ledger), time.monotonic()
-        outlook = Outlook(self._adviser, asked)
-        with self._lock:
-            self._show(outlook)
-            self._refit_seconds = time.monotonic() - started
+        started = time.monotonic()
+        self._show(self.project.solve(self._answering.labels, self._rows))
+        self._refit_seconds = time.monotonic() - started
 
     def _save(self) -> None:
-        self._fitter.plan = self._ledger.plan
-        self._fitter.run_round(folder.filled_in(self.out))
-        adviser = self._fitter.latest
-        ledger = Ledger(self.out, self._fitter.plan, adviser.found, self._ledger)
-        outlook = Outlook(adviser, Labelling.of(ledger))
         with self._lock:
-            self._adviser, self._desk, self._saved_plan = adviser, Desk(ledger, self._payoff), ledger.plan
-            self._show(outlook)
-
-
-class _KeepingFitter(Fitter):
-    """Keeps what a round read, so that the page goes on from the very data that was saved."""
-
-    def adviser(self, answers: Sequence[str], finetune: int | str = 0) -> Adviser:
-        self.latest = super().adviser(answers, finetune)
-        return self.latest
-
-
-def _reviewable(plan: Plan, out: Path) -> Plan:
-    if plan.section.get("type") == "Features":
-        raise UserError(f"{out} was fitted to feature vectors, so there are no images to show. {_USE_THE_TABLES}")
-    if "custom_imports" in plan.overrides:
-        raise UserError(f"{out} was fitted with custom_imports, and review runs no code from a folder. Use fit.")
-    return plan
+            self.project.answer_files.take_typed()
+            self._answering.catch_up()
+        with launcher.acting_alone():
+            self.project.save(result := self.project.solve(self._answering.labels))
+        self._rows = result.rows
+        self._show(result)
+        with self._lock:
+            self._take_typed()
+            self._note_unsaved()
+            self._changes += self._answering.labels is not result.labels

@@ -45,9 +45,6 @@ class Propagation(Trainer):
         lambda_u: a factor on the unlabelled loss.
         balance: 1 aims at balanced accuracy by logit adjustment (Menon et al., 2021), and 0 at plain accuracy.
         solve: start the model as that classifier itself. It needs `probe` with `widths`, or `pretrained` with `depths`.
-
-    Attributes:
-        solved: the first solution, if whoever builds the run has it already.
     """
 
     weights_x: Tensor
@@ -72,7 +69,6 @@ class Propagation(Trainer):
         self.clean, self.neighbors, self.hops, self.lambda_u, self.balance = clean, neighbors, hops, lambda_u, balance
         self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True, multi_label=True)
         self.solve = solve
-        self.solved: Solution | SetSolution | None = None
         self.propagate, self.refresh_interval = propagate, interval or sys.maxsize
 
     def setup(self, model: Network, run: RunInfo) -> None:
@@ -113,8 +109,7 @@ class Propagation(Trainer):
 
     def refresh(self, model: Network, sweep: Sweep, step: Step) -> None:
         rows = self._labeled_rows()
-        solution = self.solved or self._solution(model, sweep, rows)
-        self.solved = None
+        solution = self._solution(model, sweep, rows)
         with plain_torch():
             if self.solve and step.index == 0:
                 _adopt(solution.model, model, step.ema)
@@ -129,16 +124,11 @@ class Propagation(Trainer):
         rows = solution.in_distribution.nonzero()[:, 0]
         if not len(rows):
             return
-        labels, duplicate_weights = (
-            solution.predictions[rows],
-            cluster_weights(solution.feature_index.duplicate_of[rows]),
-        )
+        labels, weights = solution.predictions[rows], cluster_weights(solution.feature_index.duplicate_of[rows])
         self.labels_u[rows] = labels.to(self.labels_u)
-        self.weights_u[rows] = (duplicate_weights * len(self.weights_u) / duplicate_weights.sum()).to(self.weights_u)
-        self.log_shares[_UNLABELED] = self._log_shares(labels, duplicate_weights)
-        self.share_u.fill_(
-            min(1.0, float(duplicate_weights.sum() / weight_of_labels))
-        )  # a pseudo-label never outweighs a label
+        self.weights_u[rows] = (weights * len(self.weights_u) / weights.sum()).to(self.weights_u)
+        self.log_shares[_UNLABELED] = self._log_shares(labels, weights)
+        self.share_u.fill_(min(1.0, float(weights.sum() / weight_of_labels)))  # a pseudo-label never outweighs a label
 
     def _labeled_rows(self) -> Tensor:
         """Where the labelled samples are among all: in the pool, or else after it."""

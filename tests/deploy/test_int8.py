@@ -11,6 +11,7 @@ from support.harness import tiny
 
 from ssl_toolbox import CheckpointError, ConfigError, DataError, export, load, train
 from ssl_toolbox.cli import main
+from ssl_toolbox.core.checkpoint import read_checkpoint, write_checkpoint
 from ssl_toolbox.deploy import export as exporting
 from ssl_toolbox.deploy.calibrating import calibrate
 from ssl_toolbox.deploy.example_inputs import example_batches
@@ -36,7 +37,8 @@ def trained(photos, out, model):
     cfg |= dict(model=model, data=data | dict(eval_pipeline=pipeline), ema=dict(use=False))
     checkpoint = train(cfg | dict(optimizer=dict(type="AdamW", lr=0.02)), out).checkpoint
     predictor = load(checkpoint)
-    calibrate(checkpoint, predictor.network, predictor.batches(sorted(photos.glob("*/*.png"))))
+    calibration = calibrate(predictor.network, predictor.batches(sorted(photos.glob("*/*.png"))))
+    write_checkpoint(checkpoint, read_checkpoint(checkpoint) | calibration)
     return out
 
 

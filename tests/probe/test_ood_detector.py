@@ -7,7 +7,6 @@ from ssl_toolbox.probe.coverage import coverage_of
 from ssl_toolbox.probe.estimate import CVScorer
 from ssl_toolbox.probe.label_noise import LabelPosterior
 from ssl_toolbox.probe.ood_detector import OODDetector
-from ssl_toolbox.project.abstaining import independent_groups
 
 
 def around(classes, seed, width=32):
@@ -42,7 +41,7 @@ def test_doubted_samples_use_up_the_rate_only_if_they_are_turned_away(shift, rat
 def test_few_groups_still_turn_strangers_away(groups):
     classes = torch.arange(1000) % 20
     vectors, group = around(classes, 0), torch.arange(1000) // 20 % groups
-    cv_groups = independent_groups(FeatureClassifier().fit(vectors, classes, group).solution_)
+    cv_groups = FeatureClassifier().fit(vectors, classes, group).solution_.ood_groups
     score = OODDetector.fitted(vectors, [32], classes, cv_groups)
     assert len(score.references) == 512
     assert share_unknown(score, around(classes, 1)) < 0.08

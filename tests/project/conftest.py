@@ -1,30 +1,15 @@
-import json
 import shutil
 
-import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
-from support.fitting import COLOURS, WRONG, save
+from support.fitting import COLOURS, WRONG, save, save_backbone
 
 from ssl_toolbox.cli import main
 
 
-def redraw(file):
-    """A seeded model's weights vary with the libraries' versions, and with them which photos count as near copies."""
-    rng, weights = np.random.default_rng(4), dict(sorted(load_file(file).items()))
-    drawn = {name: rng.normal(0, 0.1, each.shape).astype(each.dtype) for name, each in weights.items() if each.ndim > 1}
-    save_file(weights | drawn, file, {"format": "pt"})
-
-
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    import transformers
-
     home = tmp_path_factory.mktemp("fit")
-    config = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=16, patch_size=8)
-    transformers.Dinov2Model(transformers.Dinov2Config(**config)).save_pretrained(home / "net")
-    redraw(home / "net/model.safetensors")
-    (home / "net/preprocessor_config.json").write_text(json.dumps(dict(size=16, image_mean=[0.5] * 3)))
+    save_backbone(home / "net")
     seeds = iter(range(1000))
     for number, name in enumerate(COLOURS):
         for count, folder in ((20, f"photos/{name}"), (10, "photos/unlabeled"), (5, f"test/{name}")):

@@ -10,23 +10,23 @@ from ssl_toolbox.cli import main
 
 @pytest.fixture(scope="module")
 def new_images(tmp_path_factory):
-    """30 like the classes, and then 10 of black and white stripes."""
+    """120 like the classes, and then 10 of black and white stripes."""
     folder = tmp_path_factory.mktemp("new")
-    for number in range(30):
-        photo(list(COLOURS)[number % 3], 5000 + number).save(folder / f"{number:02}.png")
-    for number in range(30, 40):
+    for number in range(120):
+        photo(list(COLOURS)[number % 3], 5000 + number).save(folder / f"{number:03}.png")
+    for number in range(120, 130):
         stripes = (np.arange(24) + number) // (2 + number % 3) % 2 * 255
         Image.fromarray(np.tile(stripes.astype(np.uint8), (24, 1))).save(folder / f"{number}.png")
     return sorted(folder.iterdir())
 
 
-def test_strangers_get_no_label_and_the_columns_change_only_on_request(fitted, new_images, tmp_path):
+def test_unknown_images_get_no_label_and_the_columns_change_only_on_request(fitted, new_images, tmp_path):
     assert main(["predict", str(fitted), str(new_images[0].parent), "--abstain", "--out", str(tmp_path / "a.csv")]) == 0
     rows, plain = table(tmp_path / "a.csv"), predict(fitted, new_images).rows
     assert (list(rows[0]), list(plain[0])) == (["path", "label", "confidence", "unknown_score"], list(rows[0])[:3])
     assert all(row["label"] for row in plain)
-    assert [row["label"] for row in rows[30:]] == [""] * 10
-    assert sum(row["label"].lstrip("'") == name for row, name in zip(rows, [*COLOURS] * 10, strict=False)) >= 27
+    assert [row["label"] for row in rows[120:]] == [""] * 10
+    assert sum(row["label"].lstrip("'") == name for row, name in zip(rows, [*COLOURS] * 40, strict=False)) >= 108
     assert all((float(row["unknown_score"]) > 0.5) == (not row["label"]) for row in rows)
 
 

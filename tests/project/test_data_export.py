@@ -9,7 +9,7 @@ from support.fitting import table
 
 from ssl_toolbox import DataError, RunFolderError, export_data, fit
 from ssl_toolbox.cli import main
-from ssl_toolbox.project.plan import Plan
+from ssl_toolbox.project.project import Project
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +51,11 @@ def test_hugging_faces_layout_keeps_names_as_text_and_takes_unsaved_answers(answ
     export_data(answered, tmp_path / "odd", layout="huggingface")
     assert '"label": "007"' in (tmp_path / "odd/metadata.jsonl").read_text()
 
-    run, plan = shutil.copytree(answered, tmp_path / "run"), Plan.read(answered)
-    for old, new in (("007", "red"), ("=blé", "a/b"), ("NA", "red")):
-        plan = plan.with_class_renamed(old, new)
-    plan.write(run, run)
+    run = shutil.copytree(answered, tmp_path / "run")
+    with Project.open(run) as project:
+        numbers = project.labels().numbers
+        renames = dict(names=[(numbers["007"], "red"), (numbers["=blé"], "a/b")])
+        project.log.append("test", **renames, merged=[(numbers["NA"], numbers["007"])])
     (run / "review_answers.csv").write_text(f"path,label\n{home}/photos/NA/wrong1.png,a/b\n")
     export_data(run, tmp_path / "plain", layout="huggingface")
     rows = table(tmp_path / "plain/metadata.csv")

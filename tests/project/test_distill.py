@@ -29,7 +29,8 @@ from ssl_toolbox.data.tables.spreadsheets import as_typed
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.project.distilling import distill as distilling
-from ssl_toolbox.project.distilling import lessons
+from ssl_toolbox.project.distilling.split import kept_back, split_of
+from ssl_toolbox.project.project import Project
 
 SHORT = "train total_steps 12|amp use False|optimizer lr 0.1|data num_workers 0"
 
@@ -89,6 +90,7 @@ def test_a_student_learns_and_its_recipe_and_a_stopped_run_end_alike(fitted, hom
     sureness = [float(load(model).probabilities(unseen).amax(1).mean()) for model in (out, fitted)]
     assert sureness[0] == pytest.approx(sureness[1], abs=0.03)
     temperature = load(out).calibration.temperature
+    assert load(distill(fitted, out, **options).out).calibration.temperature == temperature
     assert load(train(out / "recipe.py", out, resume=True).out).calibration.temperature == temperature != 1
 
 
@@ -120,12 +122,13 @@ def test_without_a_test_set_labels_are_kept_back(home, options, student, tmp_pat
         100 * (1 - len(scored.keys() & WRONG) / len(scored))
     )
 
-    teacher, plan = load(run), lessons.teachable_plan(run)
-    teacher.calibration.temperature = 2.0  # as if it had trained on from the solution
-    assert lessons.lessons_of(run, plan, teacher, None, 0).guesses is None
-    assert lessons.lessons_of(run, plan, teacher, home / "test", 0).split == "test"
+    assert split_of(Project.read(run, test=home / "test"), load(run), 0).scored_on == "test"
     caplog.clear()
-    lessons.lessons_of(run, plan, teacher, shutil.copytree(photos / "NA", tmp_path / "leaked/NA").parent, 0)
+    leaked = tmp_path / "leaked/NA"
+    leaked.mkdir(parents=True)
+    for path in (photos / "NA").glob("*.png"):
+        Image.open(path).save(leaked / path.name, compress_level=1)
+    split_of(Project.read(run, test=leaked.parent), load(run), 0)
     assert re.search("2[12] test images nearly duplicate training images", caplog.text)  # with the misplaced one
     shutil.move(photos / "NA", photos / "paper")
     with pytest.raises(DataError, match=r"classes have changed .*paper.* Run fit again"):
@@ -140,11 +143,11 @@ def test_sets_of_labels_are_distilled(options, student, tmp_path):
 
 
 def test_copies_are_kept_back_together_and_a_rare_class_not_at_all():
-    labels, cv_groups = torch.tensor([0] * 20 + [1] * 4 + [-1] * 40), torch.arange(64) // 2
-    scoring, unseen = lessons._kept_back(labels, cv_groups, labels >= 0, torch.ones(64, dtype=torch.bool), seed=0)
+    labels, cv_groups = np.array([0] * 20 + [1] * 4 + [-1] * 40), np.arange(64) // 2
+    scoring, unseen = kept_back(labels, cv_groups, labels >= 0, np.ones(64, bool), seed=0)
     assert labels[scoring].tolist() == [0] * 4
     assert labels[unseen].tolist() == [-1] * 4
-    assert len(cv_groups[scoring].unique()) == len(cv_groups[unseen].unique()) == 2
+    assert len(set(cv_groups[scoring])) == len(set(cv_groups[unseen])) == 2
 
 
 @pytest.mark.parametrize("kind", ["frozen", "dropped blocks", "released"])

@@ -12,7 +12,7 @@ import ssl_toolbox
 from ssl_toolbox import Interrupted, UserError, fit
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
-from ssl_toolbox.project.plan import Plan
+from ssl_toolbox.project.settings import ProjectSettings
 from ssl_toolbox.testing.contract import first_difference
 
 SHORT = "train total_steps 6|train eval_step 6|scheduler num_warmup_steps 1|amp use False|log tensorboard False"
@@ -91,7 +91,7 @@ def test_an_interrupted_finetuning_resumes(tuned, options, tmp_path, monkeypatch
     result = fit(**arguments)
     assert "Resuming at step 3" in (tmp_path / "train.log").read_text("utf-8")
     assert same_weights(result.out, tuned.out)
-    assert Plan.read(tmp_path).finetune == "lora"
+    assert ProjectSettings.read(tmp_path).finetune == "lora"
 
 
 def test_a_tuned_model_that_loses_gives_way_to_the_frozen_one(fitted, home, tmp_path):

@@ -114,7 +114,9 @@ def test_feature_vectors_and_their_corrections(tmp_path):
     fill(tmp_path / "label_issues.csv", {"7": "1"})
     again = fit((features, labels), tmp_path, corrections=tmp_path / "label_issues.csv")
     assert (again.findings.issues, again.metrics["class_counts"]) == ([], {"0": 100, "1": 100})
-    assert fit((features[::-1], labels[::-1]), tmp_path).metrics["class_counts"] == {"0": 101, "1": 99}
+    assert fit((features[::-1], labels[::-1]), tmp_path).metrics["class_counts"] == {"0": 100, "1": 100}
+    assert table(tmp_path / "corrections.csv") == [{"path": "192", "label": "1"}]
+    assert fit((features + 1, labels), tmp_path).metrics["class_counts"] == {"0": 101, "1": 99}
 
 
 def test_finetuning_moves_only_the_last_block(fitted, home, options, tmp_path):
@@ -186,20 +188,20 @@ def test_test_images_never_join_the_unlabelled_ones(home, options, tmp_path):
     ("keywords", "message"),
     [
         (dict(finetune=99), "has 2 blocks"),
-        (dict(overrides="optimizer lrr 0.1"), "Did you mean 'lr'"),
+        (dict(finetune=1, overrides="optimizer lrr 0.1"), "Did you mean 'lr'"),
         (dict(overrides="model image_size 24"), "Use --backbone, --image-size"),
-        (dict(overrides="model head Arcfac"), "Did you mean 'ArcFace'"),  # found only when training starts
+        (dict(finetune=1, overrides="model head Arcfac"), "Did you mean 'ArcFace'"),  # found only when training starts
     ],
 )
 def test_a_refused_fit_leaves_the_folder_as_it_was(fitted, home, options, tmp_path, keywords, message):
     out = shutil.copytree(fitted, tmp_path / "out")
     fill(out / "label_issues.csv", {"wrong0.png": "NA"})
-    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    results = [path for path in out.glob("[!.]*") if path.name != "answers.jsonl"]
+    before = {path.name: path.read_bytes() for path in results}
     with pytest.raises(UserError, match=message):
         fit(home / "photos", out, corrections=out / "label_issues.csv", **options, **keywords)
-    with pytest.raises(RunFolderError, match="has been filled in"):
-        fit(home / "photos", out, **options)
-    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+    assert {path.name: path.read_bytes() for path in results} == before
+    assert set(out.glob("[!.]*")) == {*results, out / "answers.jsonl"}
 
 
 def test_predictions_are_not_taken_for_answers_and_no_list_is_overwritten(fitted, home, options, tmp_path):

@@ -54,7 +54,7 @@ def test_fit_predict_test_and_export_agree(scans, options, tmp_path):
     ours = Preprocessing(**described | {"pipeline": described["pipeline"][:-1]})(paths[:1], torch.device("cpu"))
     assert np.array_equal(program["prepare"](paths[0], metadata), (ours[0] * 255).round().permute(1, 2, 0))
 
-    tuning = finetuning_recipe(load_config(tmp_path / "recipe.py"), load_encoder(options["backbone"], 16), 1, 20)
+    tuning = finetuning_recipe(load_config(tmp_path / "recipe.py"), load_encoder(options["backbone"], 16), 1, 20, "")
     assert build_dataset(tuning["data"]).preprocessing == described
     assert tuning["data"]["labeled_pipelines"][0][0] == described["pipeline"][0]
 

@@ -1,7 +1,6 @@
 """Rounds of `fit` in one folder: what is estimated is saved, nothing is lost, and the project can move."""
 
 import json
-import logging
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ from support.fitting import fill, table
 from support.paths import FIXTURES
 
 import ssl_toolbox
-from ssl_toolbox import CheckpointError, DataError, FeatureClassifier, Interrupted, RunFolderError, fit
+from ssl_toolbox import CheckpointError, ConfigError, DataError, FeatureClassifier, RunFolderError, fit
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.project import folder
@@ -33,7 +32,8 @@ def half_labeled():
 
 
 def contents(out):
-    return {path.relative_to(out): path.read_bytes() for path in out.rglob("[!.]*") if path.is_file()}
+    files = (path for path in out.rglob("[!.]*") if path.is_file() and ".cache" not in path.parts)
+    return {path.relative_to(out): path.read_bytes() for path in files}
 
 
 def test_the_saved_model_is_the_estimators(half_labeled, tmp_path):
@@ -46,22 +46,23 @@ def test_the_saved_model_is_the_estimators(half_labeled, tmp_path):
     assert [int(each.path) for each in result.findings.to_label] == classifier.to_label(100).tolist()
 
 
-@pytest.mark.parametrize(
-    ("overrides", "named"),
-    [
-        ("train trainer clean False|train trainer hops 4|train device cpu|seed 3", None),
-        ("optimizer lr 0.1|train total_steps 5", "the override of train.total_steps, optimizer.lr"),
-        ("model head CosFace|train total_steps 5", "model.head"),
-        ("train trainer dict(type=Classifier)|train total_steps 30", "train.trainer.type"),
-    ],
-)
-def test_an_override_that_the_estimate_does_not_cover_is_named(half_labeled, tmp_path, overrides, named):
+def test_overrides_of_the_classifier_are_in_the_recipe_too(half_labeled, tmp_path):
+    overrides = "train trainer clean False|train trainer hops 4|train device cpu|seed 3"
     result = fit(half_labeled, tmp_path / "fit", overrides=overrides)
-    assert ("does not cover" in (result.out / "report.html").read_text()) == bool(named)
-    assert named is None or named in result.findings.notices[0]
-    assert result.predict(half_labeled[0][:6]) == ["0", "1", "2"] * 2
+    expected = FeatureClassifier(clean=False, hops=4, random_state=3).fit(*half_labeled).predict_proba(half_labeled[0])
+    np.testing.assert_allclose(result.probabilities(half_labeled[0]), expected, atol=1e-4)
     again = ssl_toolbox.train(result.out / "recipe.py", tmp_path / "again")
     assert first_difference(read_checkpoint(again.out)["networks"], read_checkpoint(result.out)["networks"]) is None
+    with pytest.raises(CheckpointError, match="no training to resume"):
+        ssl_toolbox.train(result.out / "recipe.py", tmp_path / "resumed", resume=result.checkpoint)
+
+
+@pytest.mark.parametrize(
+    "overrides", ["optimizer lr 0.1", "model head CosFace", "train trainer dict(type=Classifier)", "data num_labeled 6"]
+)
+def test_an_override_that_the_estimate_would_not_cover_is_refused(half_labeled, tmp_path, overrides):
+    with pytest.raises(ConfigError, match=r"would make the saved model differ.*train --cfg .*recipe\.py"):
+        fit(half_labeled, tmp_path, overrides=overrides)
 
 
 def test_a_result_is_brief_shows_its_report_and_takes_a_mapping(half_labeled, tmp_path):
@@ -87,21 +88,15 @@ def test_rounds_are_compared_on_the_same_labels(tmp_path):
     assert "Today's lead" in (tmp_path / "report.html").read_text()
 
 
-def test_an_interrupted_round_leaves_the_last_one_and_can_be_repeated(half_labeled, tmp_path):
-    class CtrlC(logging.Handler):
-        def emit(self, record):
-            if record.getMessage().startswith("Data: "):
-                os.kill(os.getpid(), signal.SIGINT)
-
+def test_an_interrupted_round_leaves_the_last_one_and_can_be_repeated(half_labeled, tmp_path, monkeypatch):
     review = fit(half_labeled, tmp_path).out / "to_label.csv"
     fill(review, {table(review)[0]["path"]: "drop"})
-    before, package, handler = contents(tmp_path), logging.getLogger("ssl_toolbox"), CtrlC()
-    package.addHandler(handler)
-    try:
-        with pytest.raises((KeyboardInterrupt, Interrupted)):
+    before = contents(tmp_path)
+    del before[Path("answers.jsonl")]
+    with monkeypatch.context() as patch:
+        patch.setattr("ssl_toolbox.project.project.report_page", lambda *_: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
             fit(half_labeled, tmp_path, corrections=review)
-    finally:
-        package.removeHandler(handler)
     assert contents(tmp_path).items() >= before.items()
     assert fit(half_labeled, tmp_path, corrections=review).metrics["unlabeled"] == 44
 

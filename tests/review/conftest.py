@@ -1,10 +1,8 @@
-import json
 import shutil
 from contextlib import contextmanager
 
 import pytest
-import torch
-from support.fitting import COLOURS, WRONG, save
+from support.fitting import COLOURS, WRONG, save, save_backbone
 from support.reviewing import Tab
 from werkzeug.test import Client
 
@@ -17,13 +15,8 @@ from ssl_toolbox.review.session import open_session
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
     """Photos with two wrong labels and a copy, fitted into "run"; and unsorted ones, into "first"."""
-    import transformers
-
     base = tmp_path_factory.mktemp("review")
-    torch.manual_seed(0)
-    config = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=16, patch_size=8)
-    transformers.Dinov2Model(transformers.Dinov2Config(**config, initializer_range=0.1)).save_pretrained(base / "net")
-    (base / "net/preprocessor_config.json").write_text(json.dumps(dict(size=16, image_mean=[0.5] * 3)))
+    save_backbone(base / "net")
     home, seeds = base / "project", iter(range(1000))
     for number, name in enumerate(COLOURS):
         for count, folder, mark in ((20, f"photos/{name}", "g"), (20, "photos/unlabeled", "u"), (30, "unsorted", "u")):

@@ -12,7 +12,7 @@ from support.fitting import lit_channels, table
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
 from ssl_toolbox import fit, load
-from ssl_toolbox.project.plan import Plan
+from ssl_toolbox.project.project import Project
 from ssl_toolbox.review.server import Server, listening
 from ssl_toolbox.review.session import open_session
 
@@ -192,9 +192,8 @@ def test_from_no_labels_to_a_model_by_keyboard_alone(run, serve, visit):
 
 def test_one_of_a_thousand_classes_is_chosen_by_typing_and_a_slip_makes_no_class(run, serve, visit):
     run = run.parent / "first"
-    plan = Plan.read(run)
-    plan.classes.extend([*(f"species {number}" for number in range(999)), "tulips"])
-    plan.write(run, run)
+    with Project.open(run, classes=[*(f"species {number}" for number in range(999)), "tulips"]):
+        pass
     page = visit(serve(run))
     for count, typed in enumerate(("sp 731", "tulpis"), 1):
         press(page, "c")

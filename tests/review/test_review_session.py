@@ -1,21 +1,23 @@
+import json
 import shutil
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.fitting import fill, table
+from PIL import Image
+from support.fitting import fill
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
-from ssl_toolbox import RunFolderError, UserError, export_data, fit, load, review
-from ssl_toolbox.project.plan import Plan
-from ssl_toolbox.project.rounds import Fitter
-from ssl_toolbox.review.payoff import Payoff
+from ssl_toolbox import RunFolderError, UserError, export_data, fit, load, review, train
+from ssl_toolbox.core.checkpoint import read_checkpoint
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.settings import ProjectSettings
+from ssl_toolbox.review.stopping_rule import StoppingRule
+from ssl_toolbox.testing.contract import first_difference
 
 
 def refit(run, **options):
-    plan = Plan.read(run)
-    return fit(run.parent / "photos", run, backbone=plan.backbone, image_size=plan.image_size, **options)
+    return fit(out=run, **options)
 
 
 def test_the_queues_hold_what_the_model_found(run, served):
@@ -36,9 +38,13 @@ def test_the_queues_hold_what_the_model_found(run, served):
 def test_of_copies_one_is_kept_and_a_conflict_is_settled_on_the_answer(run, served):
     with served(run) as (_, tab, _):
         twins = {tab.tile(name)["id"] for name in ("g2-00.png", "twin.png")}
-        others = set(range(tab.state()["counts"]["images"])) - twins
-        tab.post("answer", skip=list(others))  # to so small a backbone, more of them look alike
+        assert {tile["id"] for tile in tab.tiles("duplicates").values()} == twins
         assert [tile["proposal"] for tile in tab.tiles("duplicates").values()] == [None, "drop"]
+        tab.answer("twin.png", RED)
+        assert tab.tile("g2-00.png")["label"] == RED, "identical files share a label"
+        tab.post("undo")
+    Image.open(run.parent / "photos/NA/g2-00.png").save(run.parent / "photos/NA/twin.png", compress_level=1)
+    with served(run) as (_, tab, _):
         tab.answer("twin.png", RED)
         group = tab.get("api/page", queue="duplicates").json["groups"][0]
         assert (group["kind"], [tile["proposal"] for tile in group["tiles"]]) == ("conflict", [None, RED])
@@ -55,9 +61,8 @@ def test_fit_reads_the_answers_and_no_source_file_changes(run, served):
             assert on_disk(run)[name] == label
         with pytest.raises(RunFolderError, match="another run or review"):
             refit(run)
-    assert table(run / "review_answers.csv")[0] == {"path": "../photos/007/wrong0.png", "label": BLUE}
     refit(run)
-    assert (on_disk(run, "corrections.csv"), on_disk(run)) == (answers, {})
+    assert on_disk(run, "corrections.csv") == answers
     assert {path: path.read_bytes() for path in before} == before
 
 
@@ -67,8 +72,8 @@ def test_undo_restores_the_earlier_label_even_after_a_restart(run, served):
             tab.answer(name, label)
         assert tab.post("undo").json["tiles"][0]["label"] == "drop"
     with served(run) as (_, tab, _):
-        assert [tab.post("undo").json["tiles"][0]["label"] for _ in range(2)] == [RED, RED]
-        assert not (run / "review_answers.csv").exists()
+        assert [tab.post("undo").json["tiles"][0]["label"] for _ in range(3)] == [RED, GREEN, RED]
+        assert on_disk(run) == {}
         assert "nothing to undo" in tab.post("undo").json["error"]
 
 
@@ -109,24 +114,69 @@ def test_a_full_disk_changes_nothing_and_says_so(run, served):
         assert on_disk(run) == {"wrong0.png": BLUE, "u0-00.png": RED}
 
 
-def test_a_save_holds_answers_back_and_keeps_every_id(run, served, monkeypatch):
-    may_go, run_round = threading.Event(), Fitter.run_round
-    monkeypatch.setattr(Fitter, "run_round", lambda *arguments: may_go.wait(60) and run_round(*arguments))
+def test_answers_go_on_during_a_save_and_can_be_undone_after_it(run, served, monkeypatch):
+    started, may_go, save = threading.Event(), threading.Event(), Project.save
+    monkeypatch.setattr(Project, "save", lambda *given: (started.set(), may_go.wait(60), save(*given)))
     with served(run) as (session, tab, _):
         seen = tab.tile("u2-05.png")
-        tab.answer("g0-00.png", "drop")  # every later row moves up
+        tab.answer("g0-00.png", "drop")
         tab.post("save")
-        assert tab.answer(seen, BLUE).status_code == 423
+        started.wait(60)
+        assert tab.answer(seen, BLUE).json["tiles"][0]["label"] == BLUE
         may_go.set()
         session.settle()
         state = tab.state()
-        assert (state["saves"], state["unsaved"], state["canUndo"], state["problems"]) == (1, False, False, {})
-        tab.answer(seen, BLUE)
-        tab.answer(tab.tiles("dropped")["g0-00.png"], RED)
-        assert on_disk(run) == {"u2-05.png": BLUE, "g0-00.png": RED}
-        assert on_disk(run, "corrections.csv") == {"g0-00.png": "drop"}
-        assert tab.post("undo").json["tiles"][0]["label"] == "drop"
+        assert (state["saves"], state["unsaved"], state["problems"]) == (1, True, {})
+        assert (on_disk(run, "corrections.csv"), list(tab.tiles("answers"))) == ({"g0-00.png": "drop"}, ["u2-05.png"])
         assert tab.get("report").data == (run / "report.html").read_bytes()
+        assert (tab.post("undo").json["tiles"][0]["label"], tab.state()["unsaved"]) == (None, False)
+        assert (tab.post("undo").json["tiles"][0]["label"], tab.state()["unsaved"]) == (RED, True)
+
+
+def test_a_table_saved_during_a_review_counts_after_the_answers_before_it(run, served):
+    with served(run) as (_, tab, _):
+        tab.answer("wrong0.png", GREEN)
+        fill(run / "label_issues.csv", {"wrong0.png": BLUE, "wrong1.png": RED})
+        tab.post("unskip")
+        tab.answer("wrong1.png", GREEN)
+        assert [tab.tile(name)["label"] for name in ("wrong0.png", "wrong1.png")] == [BLUE, GREEN]
+
+
+def test_a_picture_that_is_replaced_during_a_review_is_neither_shown_nor_answered(run, served):
+    with served(run) as (_, tab, _):
+        tile = tab.tile("u0-00.png")
+        shutil.copy(run.parent / "unsorted/u1-00.png", run.parent / "photos/unlabeled/u0-00.png")
+        assert tab.get(f"image/{tile['id']}/small").status_code == 404
+        assert (tab.answer(tile, GREEN).json["conflicts"], on_disk(run)) == ([tile["id"]], {})
+
+
+def test_names_can_be_swapped_and_reused(run, served, tmp_path):
+    with served(run) as (session, tab, other):
+        tab.answer("u0-00.png", RED)
+        stale = other.tile("u0-01.png")
+        for old, new in ((RED, "spare"), (GREEN, RED), ("spare", GREEN), (BLUE, "sky")):
+            tab.post("rename", name=old, new=new)
+        assert other.answer(stale, RED).json["conflicts"] == [stale["id"]], "it meant the other class"
+        tab.post("create", name=BLUE)
+        tab.answer("u2-00.png", BLUE)
+        assert tab.classes() == {GREEN: 22, RED: 20, "sky": 22, BLUE: 1}
+        assert tab.post("undo").status_code == 200
+        assert "taken that name" in tab.post("undo").json["error"]
+        tab.answer("u2-00.png", BLUE)
+    with served(run) as (session, tab, _):
+        assert tab.state()["unsaved"]
+        tab.post("save")
+        session.settle()
+    assert load(run).predict([run.parent / f"unsorted/u{n}-00.png" for n in (0, 1)]) == [GREEN, RED]
+    again = train(run / "recipe.py", tmp_path / "again").out
+    assert first_difference(read_checkpoint(again)["networks"], read_checkpoint(run)["networks"]) is None
+
+
+def test_no_code_is_run_from_a_folder(run, served):
+    settings = json.loads((run / "fit_plan.json").read_text()) | {"overrides": "custom_imports imports [absent]"}
+    (run / "fit_plan.json").write_text(json.dumps(settings))
+    with served(run) as (_, tab, _):
+        assert tab.state()["hasModel"]
 
 
 def test_filled_in_tables_are_taken_in_and_the_page_has_the_last_word(run, served):
@@ -161,7 +211,7 @@ def test_renamed_classes_follow_the_answers_to_other_paths_and_runs(run, served,
     with served(run) as (_, tab, _):
         tab.post("rename", name=RED, new="crimson")
         tab.answer("u0-00.png", "crimson")
-    options = dict(backbone=Plan.read(run).backbone, image_size=16)
+    options = dict(backbone=ProjectSettings.read(run).backbone, image_size=16)
     counts = {"crimson": 22, GREEN: 20, BLUE: 22}
     other = fit(run.parent / "photos", run.parent / "other", corrections=run / "to_label.csv", **options)
     assert other.metrics["class_counts"] == counts
@@ -169,7 +219,7 @@ def test_renamed_classes_follow_the_answers_to_other_paths_and_runs(run, served,
     assert fit(".", "../run", **options).metrics["class_counts"] == counts
 
 
-def test_fit_and_export_give_the_page_the_last_word_too(run, served, tmp_path, caplog):
+def test_fit_and_export_give_the_page_the_last_word_too(run, served, tmp_path):
     fill(run / "label_issues.csv", {"wrong0.png": GREEN})
     with served(run) as (_, tab, _):
         tab.answer("wrong0.png", BLUE)
@@ -177,7 +227,6 @@ def test_fit_and_export_give_the_page_the_last_word_too(run, served, tmp_path, c
     assert (tmp_path / "data" / BLUE / "wrong0.png").exists()
     refit(run, corrections=run / "label_issues.csv")
     assert on_disk(run, "corrections.csv") == {"wrong0.png": BLUE}
-    assert "The review page has other answers than" in caplog.text
 
 
 def test_a_dropped_image_may_be_deleted(run, served):
@@ -192,7 +241,7 @@ def test_empty_folders_of_like_names_are_no_misspellings(run):
     for number, name in enumerate(["ripe", "unripe"]):
         (unsorted / name).mkdir()
         answers |= {str(unsorted / f"u{number}-0{n}.png"): name for n in range(3 + number)}
-    options = dict(backbone=Plan.read(run).backbone, image_size=16, ask=pytest.fail)
+    options = dict(backbone=ProjectSettings.read(run).backbone, image_size=16, ask=pytest.fail)
     result = fit(unsorted, run.parent / "fruit", corrections=answers, **options)
     assert result.metrics["class_counts"] == {"ripe": 3, "unripe": 4}
 
@@ -220,7 +269,7 @@ def test_bad_requests_get_one_message_and_change_nothing(run, served):
 def test_a_failed_refit_is_told_and_the_review_goes_on(run, served, monkeypatch):
     with served(run) as (session, tab, _):
         with monkeypatch.context() as patch:
-            patch.setattr("ssl_toolbox.review.session.Outlook", lambda *_: 1 / 0)
+            patch.setattr("ssl_toolbox.review.session.Predictions", lambda *_: 1 / 0)
             tab.answer("wrong0.png", BLUE)
             session.settle()
         assert tab.state()["problems"] == {"refit": "division by zero"}
@@ -232,9 +281,8 @@ def test_a_failed_refit_is_told_and_the_review_goes_on(run, served, monkeypatch)
 def test_folders_that_cannot_be_reviewed_are_refused(run, tmp_path):
     features = np.random.default_rng(0).normal(size=(20, 4))
     fit((features, [0, 1] * 10), tmp_path / "vectors")
-    replace(Plan.read(run), overrides="custom_imports imports [os]").write(run, run)
     shutil.copytree(run.parent / "unsorted", tmp_path / "photos")
-    reasons = {"vectors": "no images to show", "project/run": "runs no code", "photos": "Run fit", "none": "no folder"}
+    reasons = {"vectors": "no images to show", "photos": "Run fit", "none": "no folder"}
     for folder, words in reasons.items():
         with pytest.raises(UserError, match=words):
             review(tmp_path / folder, port=0, browser=False)
@@ -246,9 +294,9 @@ def test_folders_that_cannot_be_reviewed_are_refused(run, tmp_path):
     [(29, 1, 0.1, "early"), (150, 3, 0.1, "paying"), (150, 3, 0.001, "level"), (150, 20, 0.1, "done")],
 )
 def test_the_verdict_follows_the_evidence(answers, one_change_in, gain, kind):
-    payoff = Payoff()
+    rule = StoppingRule()
     for image in range(answers):
-        payoff.note_answer(image, image % one_change_in == 0)
-        payoff.note_estimate(70 + gain * image)
-    assert payoff.verdict(has_model=True, suspects=0, to_label=500).kind == kind
-    assert payoff.trend()[-1] == (answers, 70 + gain * (answers - 1))
+        rule.note_answer(image, image % one_change_in == 0)
+        rule.note_estimate(70 + gain * image)
+    assert rule.verdict(has_model=True, suspects=0, to_label=500).kind == kind
+    assert rule.trend()[-1] == (answers, 70 + gain * (answers - 1))

@@ -1,6 +1,7 @@
-"""A review's answer file, a full disk, and a client that answers as the page does."""
+"""A review's answers, a full disk, and a client that answers as the page does."""
 
 import errno
+import json
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,19 @@ from support.fitting import table
 RED, GREEN, BLUE = "007", "=blé", "NA"
 
 
-def on_disk(run, name="review_answers.csv"):
-    """The answers by file name."""
-    rows = table(run / name) if (run / name).exists() else []
-    return {Path(row["path"]).name: row["label"].removeprefix("'") for row in rows}
+def on_disk(run, name=None):
+    """The answers by file name: in a table, or else the page's latest in the log, read as `docs/formats.md` says."""
+    if name:
+        return {Path(row["path"]).name: row["label"].removeprefix("'") for row in table(run / name)}
+    _, *entries = map(json.loads, (run / "answers.jsonl").read_text().splitlines())
+    undone, names, answers = {entry.get("undo") for entry in entries}, {}, {}
+    for entry in (entry for number, entry in enumerate(entries) if number not in undone):
+        names |= dict(entry.get("names", []))
+        for each in entry.get("answers", []) if entry["via"] == "review page" else []:
+            given = answers.setdefault(Path(each["path"]).name, [])
+            given.pop() if each["label"] is None else given.append(each["label"])
+    latest = {file: given[-1] for file, given in answers.items() if given}
+    return {file: it if it == "drop" else ";".join(sorted(map(names.get, it))) or "none" for file, it in latest.items()}
 
 
 @contextmanager

@@ -17,8 +17,11 @@ def apply_overrides(cfg: dict[str, Any], overrides: str) -> list[tuple[str, ...]
 
     A key that is absent is created: whether anything takes it is for the component's own check to say.
     """
-    clauses = [clause.strip() for clause in _CLAUSE.findall(overrides)]
-    return [_apply(cfg, clause) for clause in clauses if clause]
+    return [_apply(cfg, clause) for clause in clauses_of(overrides)]
+
+
+def clauses_of(overrides: str) -> list[str]:
+    return [clause.strip() for clause in _CLAUSE.findall(overrides) if clause.strip()]
 
 
 def parse_value(text: str) -> Any:

@@ -18,8 +18,9 @@ from tqdm import tqdm
 from ssl_toolbox.core.distributed import collectives, launcher
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.data.features.embedding import Embed, embed_all
-from ssl_toolbox.data.features.table import KEY_BYTES, Table, reason_of
+from ssl_toolbox.data.features.table import Table, reason_of
 from ssl_toolbox.data.images.decoding import require_unreadable_everywhere
+from ssl_toolbox.data.images.identity import KEY_BYTES, ImageFile, content_key, is_unchanged
 
 Item = TypeVar("Item")
 
@@ -152,7 +153,8 @@ class _Reader:
     def _load_unchanged(self, key: bytes) -> Tensor:
         """Or the new content's features would be kept under the old content's key for good."""
         loaded = self._load(image := self._image_of[key])
-        if isinstance(image, str | os.PathLike) and self._key_of(image) != key:
+        is_replaced = isinstance(image, ImageFile) and not is_unchanged(image)
+        if is_replaced or (isinstance(image, str | os.PathLike) and self._key_of(image) != key):
             raise DataError("the file changed while it was being read")
         return loaded
 
@@ -194,9 +196,10 @@ def _attempt(read: Callable[[Any], Item], what: Any) -> Item | str:
 
 
 def _content_key(image: Any) -> bytes:
+    if isinstance(image, ImageFile):
+        return bytes.fromhex(image.key)
     if isinstance(image, str | os.PathLike):
-        with open(image, "rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
+        return content_key(image)
     if isinstance(image, SupportsBytes):
         return hashlib.sha256(bytes(image)).digest()[:KEY_BYTES]
     if isinstance(image, Image.Image):

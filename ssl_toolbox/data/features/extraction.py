@@ -22,7 +22,7 @@ from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
-from ssl_toolbox.migrations import ordered_encoder_fingerprint
+from ssl_toolbox.migrations.backbones import ordered_encoder_fingerprint
 
 logger = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ import numpy as np
 from ssl_toolbox.core.errors import RunFolderError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.cache_folder import CACHE_VARIABLE, cache_folder
+from ssl_toolbox.data.images.identity import KEY_BYTES
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-KEY_BYTES = 16
 
 
 class Table:

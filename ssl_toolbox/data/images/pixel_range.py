@@ -9,7 +9,8 @@ import numpy as np
 
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.data.images.decoding import ImageFiles, each_or_error, open_image
-from ssl_toolbox.data.images.deep_pixels import PixelRange, colour_values, grey_values, is_deep_colour, is_deep_grey
+from ssl_toolbox.data.images.deep_pixels import PixelRange, colour_values, grey_values, is_deep_grey
+from ssl_toolbox.data.images.identity import header_of
 from ssl_toolbox.data.samples import Source
 
 logger = logging.getLogger(__name__)
@@ -21,17 +22,21 @@ _CUSTOMARY_WHITES = (1, *(2**bits - 1 for bits in range(8, 17)))
 
 def apply_pixel_range(source: Source, wanted: PixelRange | Literal["auto"]) -> PixelRange | None:
     """Has the source's files decoded with that range, and returns it. "auto" gives None for 8-bit images."""
-    if wanted != "auto" and wanted[0] >= wanted[1]:
-        raise ConfigError(f"got {list(wanted)}, but it should be [black, white], the lower first.", "pixel_range")
     training = [samples for samples in (source.train, source.unlabeled) if samples]
-    measured = measure_range([samples.name(row) for samples in training for row in range(len(samples))])
-    chosen = measured if wanted == "auto" else wanted
-    if chosen is None:
-        return None
-    for samples in filter(None, [*training, source.val, source.test]):
+    chosen = choose_range([samples.name(row) for samples in training for row in range(len(samples))], wanted)
+    for samples in filter(None, [*training, source.val, source.test] if chosen else []):
         if not isinstance(samples.items, ImageFiles):
             raise ConfigError("needs a folder or list of image files, without preload. Remove either.", "pixel_range")
         samples.items.pixel_range = chosen
+    return chosen
+
+
+def choose_range(paths: Sequence[str], wanted: PixelRange | Literal["auto"]) -> PixelRange | None:
+    if wanted != "auto" and wanted[0] >= wanted[1]:
+        raise ConfigError(f"got {list(wanted)}, but it should be [black, white], the lower first.", "pixel_range")
+    measured = measure_range(paths)
+    if (chosen := measured if wanted == "auto" else wanted) is None:
+        return None
     if wanted == "auto":
         logger.info("The images have more than 8 bits: %g becomes black and %g white (data.pixel_range).", *chosen)
     elif measured and _barely_overlap(chosen, measured):
@@ -68,8 +73,8 @@ def _spread(paths: list[str], count: int) -> list[str]:
 
 
 def _is_deep(path: str) -> bool:
-    with suppress(DataError), open_image(path) as (image, _):  # an unreadable file is reported where it is loaded
-        return is_deep_grey(image) or is_deep_colour(image)
+    with suppress(DataError):  # an unreadable file is reported where it is loaded
+        return (header := header_of(path)).deep_grey or header.deep_colour
     return False
 
 

@@ -16,7 +16,8 @@ from ssl_toolbox.data.images.decoding import ImageFiles, find_unreadable, report
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.origins import Split
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
-from ssl_toolbox.data.tables.corrections import Files, apply_corrections
+from ssl_toolbox.data.tables.corrections import apply_corrections
+from ssl_toolbox.data.tables.paths import Files
 from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, multi_hot, names_in
 from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
 
@@ -72,7 +73,7 @@ def collection_source(
         )
     if corrections and "unlabeled" in splits and not merge_unlabeled:
         raise ConfigError("may label unlabelled images, so set merge_unlabeled=True too.", "corrections")
-    splits = _merged(splits) if merge_unlabeled else dict(splits)
+    splits = merge_unlabeled_images(splits) if merge_unlabeled else dict(splits)
     if not (given := splits["train"].records):
         raise DataError(f"{origin} holds no images. Check the path.")
     if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
@@ -96,10 +97,10 @@ def collection_source(
         source.annotators = annotator_names(records)
         source.train.extras |= vote_extras(records, classes, source.annotators)
     if any(record.group for record in records):
-        source.train.extras["group"] = _group_numbers(records)
+        source.train.extras["group"] = group_numbers(records)
     for name in ("val", "test"):
         if name in splits:
-            _warn_of_leaks(splits["train"], splits[name])
+            warn_of_leaks(splits["train"], splits[name])
             setattr(
                 source,
                 name,
@@ -112,7 +113,7 @@ def collection_source(
     return source
 
 
-def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
+def merge_unlabeled_images(splits: Mapping[str, Split]) -> dict[str, Split]:
     """The splits, with each unlabelled image that is not listed there already as a training row without a label."""
     merged = dict(splits)
     if (unlabeled := merged.pop("unlabeled", None)) is not None:
@@ -137,13 +138,18 @@ def _merged(splits: Mapping[str, Split]) -> dict[str, Split]:
 
 def _evaluation_samples(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
     """Without `classes`, the split numbers identities of its own."""
+    samples, records = decoding.open(scorable(split))
+    return samples.relabeled(encode(records, classes or class_names(records, split.origin), split.origin))
+
+
+def scorable(split: Split) -> Split:
+    """The labelled part of a validation or test set."""
     labeled = [record for record in split.records if record.label is not None]
     if not labeled:
         raise DataError(f"{split.origin} has no labels, so it cannot score a model. Add them, or give it as unlabeled.")
     if blank := [record.line for record in split.records if record.label is None]:
         logger.warning("%s: without a label, line %s cannot be scored and is skipped.", split.origin, first_few(blank))
-    samples, records = decoding.open(Split(split.origin, labeled))
-    return samples.relabeled(encode(records, classes or class_names(records, split.origin), split.origin))
+    return Split(split.origin, labeled)
 
 
 def _pool(split: Split, decoding: Decoding, classes: Sequence[str], encode: Encode) -> Samples:
@@ -156,13 +162,13 @@ def _pool(split: Split, decoding: Decoding, classes: Sequence[str], encode: Enco
     return pool
 
 
-def _group_numbers(records: Sequence[Record]) -> Tensor:
+def group_numbers(records: Sequence[Record]) -> Tensor:
     """A number per group; an image in none is a group of its own."""
     numbers: dict[str | Path, int] = {}
     return torch.tensor([numbers.setdefault(record.group or record.path, len(numbers)) for record in records])
 
 
-def _warn_of_leaks(train: Split, evaluated: Split) -> None:
+def warn_of_leaks(train: Split, evaluated: Split) -> None:
     trained_on = {os.path.abspath(record.path) for record in train.records}
     if shared := [record.path for record in evaluated.records if os.path.abspath(record.path) in trained_on]:
         logger.warning(

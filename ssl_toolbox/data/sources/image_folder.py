@@ -1,6 +1,5 @@
 """A folder per class."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,14 +8,14 @@ from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
 from ssl_toolbox.data.sources.origins import read_splits
-from ssl_toolbox.data.tables.corrections import Files
-from ssl_toolbox.data.tables.folders import class_folders
+from ssl_toolbox.data.tables.folders import folder_classes
+from ssl_toolbox.data.tables.paths import Files, as_list
 
 
 @DATASETS.register_module(name="ImageFolder")
 def image_folder(
     root: str | Path,
-    unlabeled: str | Path | None = None,
+    unlabeled: Files | None = None,
     val: str | Path | None = None,
     test: str | Path | None = None,
     nested: bool = False,
@@ -33,6 +32,9 @@ def image_folder(
     label_column: str | None = None,
     multi_label: bool = False,
     encoding: str | None = None,
+    more: Sequence[str | Path] = (),
+    exclude: Sequence[str | Path] = (),
+    label_map: dict[str, str] | None = None,
 ) -> Source:
     """Your own images in a folder per class, with optional unlabeled, val and test folders.
 
@@ -48,6 +50,9 @@ def image_folder(
         corrections: review files whose `label` column overrides the labels.
         classes: further classes, which need no image yet.
         unsorted: the images in `root` itself are unlabelled ones, and an empty folder names a class.
+        more: further folders or lists like `root`. Images outside their class folders are unlabelled.
+        exclude: folders or images to leave out.
+        label_map: the class that a label in the files stands for. Corrections and `classes` use the new names.
 
     `label_column`, `multi_label` and `encoding` are those of `ImageList`, for a list that lies among the images.
     """
@@ -56,12 +61,16 @@ def image_folder(
         dict(unlabeled=unlabeled, val=val, test=test),
         nested,
         unsorted,
+        more,
+        exclude,
+        label_map,
         label_column=label_column,
         multi_label=multi_label,
         encoding=encoding,
     )
     if unsorted and not nested:
-        classes = [*(classes or ()), *(unicodedata.normalize("NFC", folder.name) for folder in class_folders(root))]
+        named = folder_classes(root, [*more, *exclude, *as_list(unlabeled), *as_list(val), *as_list(test)])
+        classes = [*(classes or ()), *((label_map or {}).get(name, name) for name in named)]
     decoding = Decoding(image_size, grayscale, preload, check_images)
     return collection_source(
         splits,

@@ -8,13 +8,13 @@ from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
 from ssl_toolbox.data.sources.origins import read_splits
-from ssl_toolbox.data.tables.corrections import Files
+from ssl_toolbox.data.tables.paths import Files
 
 
 @DATASETS.register_module(name="ImageList")
 def image_list(
     train: str | Path,
-    unlabeled: str | Path | None = None,
+    unlabeled: Files | None = None,
     val: str | Path | None = None,
     test: str | Path | None = None,
     root: str | Path | None = None,
@@ -32,6 +32,9 @@ def image_list(
     classes: Sequence[str] | None = None,
     multi_label: bool = False,
     encoding: str | None = None,
+    more: Sequence[str | Path] = (),
+    exclude: Sequence[str | Path] = (),
+    label_map: dict[str, str] | None = None,
 ) -> Source:
     """Your own images in `path label` lists, CSV files or a tool's export. An empty label means unlabelled.
 
@@ -51,6 +54,9 @@ def image_list(
     splits = read_splits(
         train,
         others,
+        more=more,
+        exclude=exclude,
+        label_map=label_map,
         root=root,
         label_column=label_column,
         exact_labels=exact_labels,

@@ -13,7 +13,8 @@ from ssl_toolbox.data.images.decoding import find_unreadable, report_skipped
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.sources.pipelines import face_pipelines
 from ssl_toolbox.data.splits import without_small_classes
-from ssl_toolbox.data.tables.corrections import Files, correct_samples
+from ssl_toolbox.data.tables.corrections import correct_samples
+from ssl_toolbox.data.tables.paths import Files
 from ssl_toolbox.data.tables.rows import class_indices, identity_names
 
 

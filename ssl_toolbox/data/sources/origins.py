@@ -11,8 +11,8 @@ from typing import Any
 from ssl_toolbox.core.errors import ConfigError, DataError, first_few
 from ssl_toolbox.data.tables import folders
 from ssl_toolbox.data.tables.label_lists import read_list
-from ssl_toolbox.data.tables.paths import relative_if_possible
-from ssl_toolbox.data.tables.rows import Record, names_in
+from ssl_toolbox.data.tables.paths import Files, as_list, relative_if_possible
+from ssl_toolbox.data.tables.rows import Record, mapped, names_in
 
 logger = logging.getLogger(__name__)
 
@@ -27,18 +27,19 @@ class Split:
 
 def read_splits(
     train: str | Path,
-    others: Mapping[str, str | Path | None],
+    others: Mapping[str, Files | None],
     nested: bool = False,
     unsorted: bool = False,
+    more: Sequence[str | Path] = (),
+    exclude: Sequence[str | Path] = (),
+    label_map: Mapping[str, str] | None = None,
     **list_options: Any,
 ) -> dict[str, Split]:
     """The records of each split, from a folder or a list alike. A training folder may hold the other splits."""
-    root, given = (
-        Path(train).expanduser(),
-        {name: Path(origin).expanduser() for name, origin in others.items() if origin},
-    )
+    root, batches = Path(train).expanduser(), [Path(each).expanduser() for each in more]
+    given = [(name, Path(each).expanduser()) for name, origins in others.items() for each in as_list(origins)]
     found = folders.find_splits(root) if root.is_dir() else {"train": root}
-    reader = _Reader([*found.values(), *given.values()], nested, unsorted, list_options)
+    reader = _Reader([*found.values(), *(origin for _, origin in given), *batches], nested, unsorted, list_options)
     if shards := folders.find_shards(root):
         splits = {name: Split(files[0], reader.lists(files)) for name, files in shards.items()}
     elif found["train"] == root and root.is_dir() and (listing := folders.listing_in(root)):
@@ -46,7 +47,7 @@ def read_splits(
     else:
         splits = {"train": reader.split("train", found["train"])}
     splits |= {name: reader.split(name, origin) for name, origin in found.items() if name not in splits}
-    for name, origin in given.items():
+    for name, origin in given:
         if name not in splits:
             splits[name] = reader.split(name, origin)
         elif Path(splits[name].origin).resolve() == origin.resolve():
@@ -59,6 +60,16 @@ def read_splits(
             )
     for folder in {root, found["train"]} if root.is_dir() else ():
         _warn_of_unused_listing(folder, reader.read)
+    for batch in batches:
+        for name, split in read_splits(batch, {}, nested, unsorted=True, **list_options).items():
+            if split.records:
+                splits[name] = _added(splits[name], split) if name in splits else split
+    left_out = tuple(os.path.join(os.path.abspath(Path(each).expanduser()), "") for each in exclude)
+    for name, split in list(splits.items()) if left_out or label_map else ():
+        kept = [each for each in split.records if not (os.path.abspath(each.path) + os.sep).startswith(left_out)]
+        splits[name] = Split(split.origin, mapped(kept, label_map or {}, list_options.get("multi_label", False)))
+        if name != "train" and not kept:
+            del splits[name]
     return splits
 
 
@@ -118,7 +129,11 @@ def _by_top_folder(root: Path, listing: Path, records: Sequence[Record]) -> dict
 
 
 def _added(first: Split, second: Split) -> Split:
-    records = {os.path.abspath(record.path): record for record in (*first.records, *second.records)}
+    """Of an image that both name, the later label counts."""
+    records = {os.path.abspath(record.path): record for record in first.records}
+    for record in second.records:
+        if record.label or os.path.abspath(record.path) not in records:
+            records[os.path.abspath(record.path)] = record
     if not second.records:
         logger.warning("%s holds no images.", second.origin)
     return Split(f"{first.origin} with {second.origin}", list(records.values()))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,14 +15,12 @@ from ssl_toolbox.core.errors import DataError, first_few, nearest
 from ssl_toolbox.data.recordio.images import RecordNames
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.data.tables.label_sets import split_cells
-from ssl_toolbox.data.tables.paths import MovedImages, PathFinder, identities
-from ssl_toolbox.data.tables.reading import read_table
+from ssl_toolbox.data.tables.paths import Files, MovedImages, PathFinder, as_list, identities
+from ssl_toolbox.data.tables.reading import Table, read_table
 from ssl_toolbox.data.tables.rows import Record, Vote, join_labels, label_key, names_in, split_labels
 from ssl_toolbox.data.tables.spreadsheets import as_typed
 
 logger = logging.getLogger(__name__)
-
-Files = str | Path | Sequence[str | Path]
 
 DROP = "drop"
 GATHERED, REVIEWED = "corrections.csv", "review_answers.csv"
@@ -41,31 +40,45 @@ def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Corr
         images: those that the answers are about. A row is matched to one of them even if either has moved.
     """
     corrections: dict[str, Correction] = {}
-    moved, real_folder = MovedImages(images), cache(os.path.realpath)
-    for file in [files] if isinstance(files, str | Path) else files:
+    moved = MovedImages(images)
+    for file in as_list(files):
         table, own = read_table(file), dict[str, Correction]()
-        if "label" not in table.columns:
-            raise DataError(f"{file} has no column called 'label'. Keep the header of the review file.")
-        if "confidence" in table.columns and "suggested_label" not in table.columns:
-            raise DataError(f"{file} holds a model's predictions, not your answers. Leave it out of the corrections.")
-        find = cache(PathFinder(table.file).find)
+        require_answers(table)
+        image_of = image_finder(table.file)
         for row in table.rows:
             if label := as_typed(row.cells["label"]):
-                image = written = as_typed(row.cells["path"])
-                if not written.isdecimal():
-                    path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", written)  # a record, or one face of several, is FILE#N
-                    if found := find(path) or find(with_raw_bytes(path)):
-                        image = os.path.join(real_folder(found[0].parent), found[0].name) + written[len(path) :]
-                    image = moved.now(image)
-                correction = Correction(label, f"{file}, line {row.line}")
-                if label_key((earlier := own.setdefault(image, correction)).label) != label_key(label):
-                    raise DataError(
-                        f"{correction.place} says '{label}', but {earlier.place} '{earlier.label}'. Keep one."
-                    )
+                add_answer(own, moved.now(image_of(row.cells["path"])), Correction(label, f"{file}, line {row.line}"))
         corrections |= own
     if moved.matched:
         logger.warning("%d answers name images that have moved, and were matched by folder and name.", moved.matched)
     return corrections
+
+
+def require_answers(table: Table) -> None:
+    if "label" not in table.columns:
+        raise DataError(f"{table.file} has no column called 'label'. Keep the header of the review file.")
+    if "confidence" in table.columns and "suggested_label" not in table.columns:
+        raise DataError(f"{table.file} holds a model's predictions, not your answers. Leave it out of the corrections.")
+
+
+def image_finder(file: Path, root: Path | None = None) -> Callable[[str], str]:
+    """From a path as `file` writes it to the real one. A row number, or a path that leads nowhere, stays as it is."""
+    find, real_folder = cache(PathFinder(file, root).find), cache(os.path.realpath)
+
+    def image_of(cell: str) -> str:
+        written = as_typed(cell)
+        path = re.sub(r"(\.\w+)#[0-9]+$", r"\1", written)  # a record, or one face of several, is FILE#N
+        if written.isdecimal() or not (found := find(path) or find(with_raw_bytes(path))):
+            return written
+        return os.path.join(real_folder(found[0].parent), found[0].name) + written[len(path) :]
+
+    return image_of
+
+
+def add_answer(answers: dict[Any, Correction], image: Any, answer: Correction) -> None:
+    """Refuses a file that contradicts itself."""
+    if label_key((earlier := answers.setdefault(image, answer)).label) != label_key(answer.label):
+        raise DataError(f"{answer.place} says '{answer.label}', but {earlier.place} '{earlier.label}'. Keep one.")
 
 
 def apply_corrections(
@@ -76,7 +89,7 @@ def apply_corrections(
         return records, []
     identity, answers = identities(), read_corrections(files, [str(record.path) for record in records])
     unused = {identity(image): correction for image, correction in answers.items()}
-    classes = _Classes(sorted(names_in(records, multi_label)), more_classes)
+    classes = ClassNames(sorted(names_in(records, multi_label)), more_classes)
     meant_by = classes.set_meant_by if multi_label else classes.meant_by
     total, corrected, dropped = len(unused), [], []
     for record in records:
@@ -95,7 +108,7 @@ def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tup
     """The same for any samples, known by what `audit` calls them. Classes keep their numbers, and new ones follow."""
     if not files:
         return samples, list(names)
-    identity, classes = identities(), _Classes(names)
+    identity, classes = identities(), ClassNames(names)
     rows_of, corrections = _row_finder(samples, identity), read_corrections(files)
     present = torch.zeros(len(samples.items), dtype=torch.bool).index_fill(0, samples.rows, True).numpy()
     multi_label, dropped, untouched, unused = samples.labels.ndim == 2, -1, -2, []
@@ -146,7 +159,7 @@ def _report_unused(unused: Sequence[Correction], total: int) -> None:
         logger.warning("Not applied, as %s", problem)
 
 
-class _Classes:
+class ClassNames:
     """The class names with their numbers, which a new name joins."""
 
     def __init__(self, names: Iterable[str], more: Iterable[str] = ()) -> None:
@@ -194,6 +207,11 @@ class _Classes:
         if name not in self.numbers:
             self.numbers[name] = len(self.numbers)
             self._spellings.setdefault(label_key(name), []).append(name)
+
+
+def same_label(one: str, other: str) -> bool:
+    """Also after a spreadsheet has saved 007 as 7."""
+    return label_key(one) == label_key(other) or _same_number(one, other)
 
 
 def _same_number(one: str, other: str) -> bool:

@@ -121,6 +121,12 @@ def class_folders(root: str | Path) -> list[Path]:
     return [folder for folder in _subfolders(splits["train"]) if folder not in splits.values()]
 
 
+def folder_classes(root: str | Path, skip: Collection[str | Path]) -> list[str]:
+    """The names of those, leaving out the folders in `skip`."""
+    skipped = {Path(folder).expanduser().resolve() for folder in skip}
+    return [unicodedata.normalize("NFC", each.name) for each in class_folders(root) if each.resolve() not in skipped]
+
+
 def holds_sorted_images(root: str | Path) -> bool:
     """Whether class folders or a list label any image."""
     return _has_list(find_splits(root)["train"]) or any(map(_holds_images, class_folders(root)))

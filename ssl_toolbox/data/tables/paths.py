@@ -15,10 +15,16 @@ from urllib.parse import unquote
 
 from ssl_toolbox.data.images.decoding import IMAGE_SUFFIXES
 
+Files = str | Path | Sequence[str | Path]
+
 # Label Studio's two prefixes, perhaps behind a host, and then any other address.
 _SERVED = re.compile(
     r"(?:\w+://.*?)?/data/(?:local-files/?\?d=(?P<local>.+)|(?P<upload>upload/.+))|[\w-]{2,}://(?P<remote>[^?]+).*"
 )
+
+
+def as_list(files: Files | None) -> list[str | Path]:
+    return [] if not files else [files] if isinstance(files, str | Path) else list(files)
 
 
 def is_served(written: str) -> bool:

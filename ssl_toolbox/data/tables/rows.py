@@ -3,8 +3,9 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,20 @@ def names_in(records: Iterable[Record], multi_label: bool = False) -> set[str]:
     """Every class that a label or a vote names."""
     texts = {text for record in records for text in (record.label, *(vote.label for vote in record.votes)) if text}
     return {name for text in texts for name in split_labels(text)} if multi_label else texts
+
+
+def mapped(records: Sequence[Record], label_map: Mapping[str, str], multi_label: bool) -> list[Record]:
+    """The records with each label and vote under the name that `label_map` gives it, if any."""
+
+    @cache
+    def new(text: str) -> str:
+        names = [label_map.get(name, name) for name in (split_labels(text) if multi_label else [text])]
+        return join_labels(names) if multi_label else names[0]
+
+    return [
+        replace(each, label=each.label and new(each.label), votes=tuple(Vote(who, new(it)) for who, it in each.votes))
+        for each in records
+    ]
 
 
 def is_class_number(label: str) -> bool:

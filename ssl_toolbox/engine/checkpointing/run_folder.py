@@ -115,6 +115,8 @@ class RunFolder:
                 f"{self.path} has reached step {newest['step']}, which resuming from step {checkpoint['step']} would "
                 "overwrite. Use a bare --resume, or choose another --out."
             )
+        if checkpoint and "streams" not in checkpoint:
+            raise CheckpointError("this model has no training to resume. Start from its weights with --pretrained.")
         if checkpoint:
             best = _adopt_best(checkpoint, home, in_place=not elsewhere)
             self._inherited = {LATEST: checkpoint, BEST: best} if elsewhere else {}

@@ -19,7 +19,7 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.transfer import bytes_of
 from ssl_toolbox.data.samples import Items, Samples
 from ssl_toolbox.engine.teacher.network import TeacherNetwork
-from ssl_toolbox.migrations import ordered_teacher_key
+from ssl_toolbox.migrations.backbones import ordered_teacher_key
 from ssl_toolbox.models.encoders.fingerprints import weights_digest
 from ssl_toolbox.models.encoders.weight_names import backbones_in
 

@@ -91,7 +91,7 @@ class Probe(Backbone):
     def _by_layer(self, vectors: Tensor) -> Tensor:
         if self.training and len(vectors):
             with torch.no_grad():
-                share = self._share_of(len(vectors)) * ~self.adopted
+                share = self._share_of(len(vectors) * ~self.adopted).nan_to_num()
                 self.center.lerp_(vectors.mean(0), share)
                 offsets = (vectors - self.center).split(self.widths, 1)
                 spreads = torch.stack([each.square().mean().sqrt() for each in offsets])
@@ -100,6 +100,6 @@ class Probe(Backbone):
         layers = zip(vectors.split(self.widths, 1), self.center.split(self.widths), self.heights.clone(), strict=True)
         return torch.cat([directions(*layer) for layer in layers], 1) * (self.scale / len(self.widths) ** 0.5)
 
-    def _share_of(self, count: int) -> Tensor:
+    def _share_of(self, count: int | Tensor) -> Tensor:
         """That of a batch in the running averages."""
         return count / self.rows_seen.clamp_(max=_REMEMBERED_ROWS).add_(count)

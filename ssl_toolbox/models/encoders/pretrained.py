@@ -45,6 +45,7 @@ class EncodedProbe(Probe):
         whole_backbone: bool = False,  # to fill the cache, which serves every value of `blocks`
         lora: dict[str, Any] | None = None,
         adapters_merged: bool = False,  # into the weights that it is about to load
+        encoder: Any = None,  # the backbone, if it is loaded already and reads `depths`
         **common: Any,
     ) -> None:
         if lora is not None and finetune != "lora":
@@ -52,11 +53,11 @@ class EncodedProbe(Probe):
         lora_settings = read_section(LoraSettings, lora or {}, "lora")
         if architecture:
             encoder = reload_encoder(backbone, architecture) if whole_backbone else rebuild_encoder(architecture)
-        else:
+        elif encoder is None:
             encoder = load_encoder(backbone, image_size, fetch_weights)
         if blocks is not None and blocks not in (depths or ()):
             raise ConfigError(f"is {blocks}, but it should be one of model.depths.", "blocks")
-        if depths:
+        if depths and not encoder.layers:
             encoder.read_layers(depths)
         all_widths = encoder.widths
         if blocks and not whole_backbone:

@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ssl_toolbox.migrations import pair_names
+from ssl_toolbox.migrations.backbones import pair_names
 
 _PUBLISHED = ContextVar("published", default=False)
 _MODEL = "model."  # where an encoder keeps the library's module

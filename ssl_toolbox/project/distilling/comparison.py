@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.probe.intervals import mean_recall, paired_gain
-from ssl_toolbox.project.distilling.lessons import Lessons
+from ssl_toolbox.project.distilling.split import DistillationSplit
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +26,16 @@ _SCORED_ON = {
 
 
 def compared(
-    lessons: Lessons, models: Mapping[str, Predictor], answers: Mapping[str, Mapping[str, str]]
+    split: DistillationSplit, models: Mapping[str, Predictor], answers: Mapping[str, Mapping[str, str]]
 ) -> dict[str, Any]:
     """`models` are "teacher" and "student", and `answers` the class that each gives to each test image."""
-    guesses = {name: [answers[name][path] for path in lessons.scored] for name in models}
-    if lessons.split == "labels":
-        del guesses["teacher"]  # it would only repeat what it was told
-        guesses |= {"teacher": lessons.guesses} if lessons.guesses else {}
-    hits = {name: _equal(own, list(lessons.scored.values())) for name, own in guesses.items() if own}
-    latencies, cv_groups = _latencies(models, next(iter(lessons.taught))), lessons.scored_groups
-    figures: dict[str, Any] = {"scored_on": lessons.split, "scored": len(lessons.scored), "unseen": len(lessons.unseen)}
+    predictions = {name: [answers[name][path] for path in split.scored] for name in models}
+    if split.scored_on == "labels":
+        del predictions["teacher"]  # it would only repeat what it was told
+        predictions |= {"teacher": split.cross_validated} if split.cross_validated else {}
+    hits = {name: _equal(own, list(split.scored.values())) for name, own in predictions.items() if own}
+    latencies, cv_groups = _latencies(models, next(iter(split.taught))), split.scored_groups
+    figures: dict[str, Any] = {"scored_on": split.scored_on, "scored": len(split.scored), "unseen": len(split.unseen)}
     for name, model in models.items():
         weights = list(model.network.parameters())
         figures[name] = {
@@ -47,8 +47,8 @@ def compared(
     figures["student_lead"] = figures["agreement"] = None
     if len(hits) == 2:
         figures["student_lead"] = _percent(paired_gain(hits["student"], hits["teacher"], 0 * cv_groups, cv_groups))
-    if lessons.unseen:
-        same = _equal(*([answers[name][path] for path in lessons.unseen] for name in models))
+    if split.unseen:
+        same = _equal(*([answers[name][path] for path in split.unseen] for name in models))
         figures["agreement"] = _share(same, torch.arange(len(same)))
     return figures | {"device": models["student"].device.type}
 

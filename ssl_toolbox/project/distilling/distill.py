@@ -1,4 +1,4 @@
-"""The `distill` workflow: write an ordinary `KD` recipe from a `fit` run, train it, and compare the two models."""
+"""`distill`: write an ordinary `KD` recipe from a `fit` run, train it, and compare the two models."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.checkpoint import LATEST
+from ssl_toolbox.core.checkpoint import LATEST, read_checkpoint, write_checkpoint
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.config.relocation import WRITTEN_IN
 from ssl_toolbox.core.distributed import launcher
@@ -18,7 +18,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, counted
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.data.dataset import build_dataset
-from ssl_toolbox.deploy.calibrating import calibrate
+from ssl_toolbox.deploy.calibrating import Calibration, calibrate
 from ssl_toolbox.deploy.image_files import ImageBatches
 from ssl_toolbox.deploy.running import outputs_for
 from ssl_toolbox.deploy.trained_model import Predictor, load, probabilities_of
@@ -31,7 +31,6 @@ from ssl_toolbox.experiments.training import Result, run_config
 from ssl_toolbox.probe.calibration import temperature_for, temperature_for_sets
 from ssl_toolbox.project.distilling import folder
 from ssl_toolbox.project.distilling.comparison import compared, log_comparison
-from ssl_toolbox.project.distilling.lessons import Lessons, lessons_of, teachable_plan
 from ssl_toolbox.project.distilling.recipe import (
     TEACHER_CACHE,
     seconds_per_step,
@@ -39,7 +38,9 @@ from ssl_toolbox.project.distilling.recipe import (
     student_recipe,
     usual_steps,
 )
+from ssl_toolbox.project.distilling.split import DistillationSplit, split_of
 from ssl_toolbox.project.folder import link_best
+from ssl_toolbox.project.project import Project
 
 logger = logging.getLogger(__name__)
 
@@ -75,30 +76,32 @@ def distill(
     if minutes is not None and not 0 < minutes < math.inf:
         raise ConfigError(f"got {minutes}, but it should be greater than 0.", "--minutes")
     with transcript() as messages:
-        plan, device = teachable_plan(run), load_config({}, overrides)["train"]["device"]
+        project, device = Project.read(run, test=test), load_config({}, overrides)["train"]["device"]
+        if not project.collection.has_images:
+            raise DataError(f"{run} was fitted to feature vectors, and a student learns from images. Run fit on those.")
         if not (run / LATEST).exists():
             raise DataError(f"{run} has no model yet. Label images of two classes, and run fit again.")
         with RunFolder(out):
             earlier, teacher = folder.earlier_recipe(out), load(run, device=device)
             outline = student_outline(str(student), image_size, teacher)
-            lessons = lessons_of(run, plan, teacher, test, seed)
+            split = split_of(project, teacher, seed)
             key = teacher_key(read_checkpoint_teacher(run, teacher.classes))
 
-            steps = earlier["train"]["total_steps"] if earlier else usual_steps(lessons)
-            recipe = student_recipe(outline, lessons, out, steps, seed, overrides)
+            steps = earlier["train"]["total_steps"] if earlier else usual_steps(split)
+            recipe = student_recipe(outline, split, out, steps, seed, overrides)
             if recipe["train"]["total_steps"] != steps:  # an override, which the schedule must follow
                 if minutes is not None:
                     raise ConfigError("and train.total_steps both set the length. Remove either.", "--minutes")
-                recipe = student_recipe(outline, lessons, out, recipe["train"]["total_steps"], seed, overrides)
+                recipe = student_recipe(outline, split, out, recipe["train"]["total_steps"], seed, overrides)
             if earlier:
-                folder.check_same_student(out, earlier, recipe, lessons, key)
+                folder.check_same_student(out, earlier, recipe, split, key)
                 logger.info("%s holds this student already, and keeps its length of %s steps.", out, f"{steps:,}")
             else:
                 folder.write_recipe(out, recipe)  # first, as it marks the other files as ours
-                folder.write_lists(out, lessons)
+                folder.write_lists(out, split)
                 _write_teacher_cache(out / TEACHER_CACHE, recipe, teacher, key)
             if minutes is not None and not earlier:
-                recipe = student_recipe(outline, lessons, out, _steps_within(minutes, recipe), seed, overrides)
+                recipe = student_recipe(outline, split, out, _steps_within(minutes, recipe), seed, overrides)
                 folder.write_recipe(out, recipe)
         try:
             result = run_config(recipe | {WRITTEN_IN: str(out)}, out, resume=True)
@@ -106,7 +109,7 @@ def distill(
             raise Interrupted("stopped. The same command carries on.", error.args[1]) from None
         with RunFolder(out) as finished:
             messages.copy_to(finished.log)
-            figures = _calibrated_and_compared(result.checkpoint, recipe, lessons, teacher)
+            figures = _calibrated_and_compared(result.checkpoint, recipe, split, teacher)
             if result.metrics.get("best", {}).get("step") == result.metrics["step"]:
                 link_best(out)
             finished.write_metrics(metrics := result.metrics | {"distillation": figures})
@@ -134,22 +137,24 @@ def _steps_within(minutes: float, recipe: dict[str, Any]) -> int:
 
 
 def _calibrated_and_compared(
-    checkpoint: Path, recipe: dict[str, Any], lessons: Lessons, teacher: Predictor
+    checkpoint: Path, recipe: dict[str, Any], split: DistillationSplit, teacher: Predictor
 ) -> dict[str, Any]:
     """The student becomes as sure as the teacher is on images that it has not seen, which takes no test label."""
     student = load(checkpoint, recipe, device=recipe["train"]["device"])
-    models, taught = {"teacher": teacher, "student": student}, list(lessons.taught)
+    student.calibration = Calibration()  # an earlier call may have left one
+    models, taught = {"teacher": teacher, "student": student}, list(split.taught)
     sample = torch.randperm(len(taught), generator=generator_for(recipe["seed"], "familiar"))[:_REFERENCE_IMAGES]
     in_distribution = [taught[row] for row in sample.tolist()]
-    asked = list(dict.fromkeys([*lessons.scored, *lessons.unseen])) or in_distribution
+    asked = list(dict.fromkeys([*split.scored, *split.unseen])) or in_distribution
     logits = {name: _logits(model, asked) for name, model in models.items()}
     chances = {name: probabilities_of(own, teacher.multi_label) for name, own in logits.items()}
     fit_temperature = temperature_for_sets if teacher.multi_label else temperature_for
     temperature = fit_temperature(logits["student"], _in_order(chances["teacher"], teacher.classes, student.classes))
     batches = (batch for _, batch in ImageBatches(in_distribution, student.preprocessing, "Calibrating"))
-    calibrate(checkpoint, student.network, batches, lessons.cv_groups[sample], temperature)
+    calibration = calibrate(student.network, batches, split.taught_groups[sample], temperature)
+    write_checkpoint(checkpoint, read_checkpoint(checkpoint) | calibration)
     answers = {name: dict(zip(asked, model.names_of(chances[name]), strict=True)) for name, model in models.items()}
-    return compared(lessons, models, answers)
+    return compared(split, models, answers)
 
 
 def _logits(model: Predictor, paths: Sequence[str]) -> Tensor:

@@ -9,13 +9,13 @@ from ssl_toolbox.core.config.files import config_text
 from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
 from ssl_toolbox.core.errors import RunFolderError, first_few
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.tables.paths import paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
 from ssl_toolbox.engine.checkpointing.same_run import config_changes
 from ssl_toolbox.engine.teacher.cache import read_cache
-from ssl_toolbox.project.distilling.lessons import Lessons
 from ssl_toolbox.project.distilling.recipe import SCORED, TAUGHT, TEACHER_CACHE
+from ssl_toolbox.project.distilling.split import DistillationSplit
 from ssl_toolbox.project.folder import RECIPE
-from ssl_toolbox.project.tables import seen_from
 
 _HEADER = "# Written by `ssl-toolbox distill`. `ssl-toolbox train --cfg` on this file gives the same weights again.\n"
 
@@ -34,19 +34,19 @@ def write_recipe(out: Path, recipe: Mapping[str, Any]) -> None:
         file.write((_HEADER + config_text({**recipe, WRITTEN_IN: str(out)})).encode())
 
 
-def write_lists(out: Path, lessons: Lessons) -> None:
-    for name, content in _lists(out, lessons).items():
+def write_lists(out: Path, split: DistillationSplit) -> None:
+    for name, content in _lists(out, split).items():
         with atomic_write(out / name) as file:
             file.write(content)
 
 
 def check_same_student(
-    out: Path, earlier: Mapping[str, Any], recipe: Mapping[str, Any], lessons: Lessons, teacher_key: str
+    out: Path, earlier: Mapping[str, Any], recipe: Mapping[str, Any], split: DistillationSplit, teacher_key: str
 ) -> None:
     changes = list(config_changes(earlier, recipe))
     if read_cache(out / TEACHER_CACHE).teacher != teacher_key:
         changes.append("the teacher")
-    if any(not (out / name).exists() or (out / name).read_bytes() != own for name, own in _lists(out, lessons).items()):
+    if any(not (out / name).exists() or (out / name).read_bytes() != own for name, own in _lists(out, split).items()):
         changes.append("the images or their labels")
     if changes:
         raise RunFolderError(
@@ -54,6 +54,7 @@ def check_same_student(
         )
 
 
-def _lists(out: Path, lessons: Lessons) -> dict[str, bytes]:
-    labels = {TAUGHT: lessons.taught, SCORED: lessons.scored}
-    return {name: csv_bytes(["path", "label"], seen_from(out, own.items())) for name, own in labels.items() if own}
+def _lists(out: Path, split: DistillationSplit) -> dict[str, bytes]:
+    labels = {TAUGHT: split.taught, SCORED: split.scored}
+    rows = {name: zip(map(paths_from(out), own), own.values(), strict=True) for name, own in labels.items() if own}
+    return {name: csv_bytes(["path", "label"], own) for name, own in rows.items()}

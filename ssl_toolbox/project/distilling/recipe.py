@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.core.config.loading import load_config
-from ssl_toolbox.core.cores import usable_cores
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.data.features.extraction import encoder_pipeline
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.models.encoders.loading import load_encoder
-from ssl_toolbox.project.distilling.lessons import Lessons
+from ssl_toolbox.project.distilling.split import DistillationSplit
+from ssl_toolbox.project.recipe import training_pipelines
+from ssl_toolbox.project.settings import backbone_name
 
 TAUGHT, SCORED, TEACHER_CACHE = "taught.csv", "held_out.csv", "teacher.npz"
 EPOCHS, FEWEST_STEPS, BATCH = 15, 200, 64
@@ -24,16 +24,13 @@ _WARM_UP_STEPS, _FEWEST_TIMED, _MOST_TIMED, _TIMED_SECONDS = 2, 3, 50, 3.0
 
 def student_outline(name: str, image_size: int | None, teacher: Predictor) -> dict[str, Any]:
     """The `model` section and the pipelines. The student frames an image as the teacher does, in its own statistics."""
-    name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
+    name = backbone_name(name)
     try:
         encoder = load_encoder(name, teacher.config["model"]["image_size"] if image_size is None else image_size)
     except ConfigError as error:
         raise ConfigError(error.problem, "--image-size" if error.key == "image_size" else "--student") from error
-    squashing = [step["beyond"] for step in teacher.preprocessing.specs if step["type"] == "SquashElongated"]
-    evaluation = encoder_pipeline(encoder, *squashing)
-    crop = dict(type="RandomResizedCrop", size=encoder.image_size, scale=[0.5, 1.0], interpolation="bicubic")
-    view = [*evaluation[: len(squashing)], crop, dict(type="RandomHorizontalFlip"), evaluation[-1]]
-    data: dict[str, Any] = {"labeled_pipelines": [view], "unlabeled_pipelines": [view], "eval_pipeline": evaluation}
+    beyond = next((step["beyond"] for step in teacher.preprocessing.specs if step["type"] == "SquashElongated"), None)
+    data = training_pipelines(encoder, beyond)
     if teacher.preprocessing.pixel_range:
         data["pixel_range"] = list(teacher.preprocessing.pixel_range)
     if teacher.multi_label:
@@ -42,26 +39,24 @@ def student_outline(name: str, image_size: int | None, teacher: Predictor) -> di
     return {"model": model, "data": data | {"classes": teacher.classes}}
 
 
-def usual_steps(lessons: Lessons) -> int:
-    return max(FEWEST_STEPS, EPOCHS * len(lessons.taught) // BATCH)
+def usual_steps(split: DistillationSplit) -> int:
+    return max(FEWEST_STEPS, EPOCHS * len(split.taught) // BATCH)
 
 
 def student_recipe(
-    outline: dict[str, Any], lessons: Lessons, out: Path, steps: int, seed: int, overrides: str
+    outline: dict[str, Any], split: DistillationSplit, out: Path, steps: int, seed: int, overrides: str
 ) -> dict[str, Any]:
     """It names only files in `out` and the images, so it outlives the teacher's run."""
-    labeled_share = sum(map(bool, lessons.taught.values())) / len(lessons.taught)
+    labeled_share = sum(map(bool, split.taught.values())) / len(split.taught)
     mu = 7 if labeled_share < 0.25 else 1
     data = {
         "type": "ImageList",
         "train": str(out / TAUGHT),
-        "test": str(out / SCORED) if lessons.scored else None,
+        "test": str(out / SCORED) if split.scored else None,
         "exact_labels": True,
         "check_images": False,
         "global_batch_size": BATCH if labeled_share == 1 else BATCH // (1 + mu),
         "mu": mu,
-        "eval_batch_size": 32,
-        "num_workers": min(8, usable_cores() // 4),
     }
     trainer = dict(type="KD", cache=str(out / TEACHER_CACHE), T=2.0, alpha=0.75)
     recipe = {

@@ -12,7 +12,6 @@ import jinja2
 from markupsafe import Markup
 
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.images.deep_pixels import PixelRange
 from ssl_toolbox.probe.estimate import Estimate
@@ -21,7 +20,7 @@ from ssl_toolbox.project.report import charts
 
 Item = TypeVar("Item")
 
-_THUMBNAIL_SIDE = 176
+_THUMBNAIL_SIDE, _ASIDE = 176, 200
 _GALLERY, _GROUPS, _GROUP_MEMBERS, _TABLE_ROWS, _MATRIX_CLASSES = 12, 4, 3, 25, 16
 # Control codes, direction overrides, and the surrogates that stand for the bytes of a badly encoded file name.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,8 +33,8 @@ class Excerpt(NamedTuple, Generic[Item]):
     total: int
 
 
-def write_report(findings: Findings, path: Path, pixel_range: PixelRange | None = None) -> None:
-    """Writes the page. Its size is bounded whatever the number of images and classes."""
+def report_page(findings: Findings, pixel_range: PixelRange | None = None) -> str:
+    """Its size is bounded whatever the number of images and classes."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -45,9 +44,7 @@ def write_report(findings: Findings, path: Path, pixel_range: PixelRange | None 
     )
     environment.filters |= {"count": "{:,}".format, "clip": _clip, "name": _name, "file": _file}
     lists = _lists(findings, pixel_range)
-    page = environment.get_template("report.html").render(fit=findings, **lists, **_charts(findings))
-    with atomic_write(path) as file:
-        file.write(page.encode())
+    return environment.get_template("report.html").render(fit=findings, **lists, **_charts(findings))
 
 
 def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, object]:
@@ -81,6 +78,7 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
         "leaks": leaks,
         "leaked_images": len({test_image for test_image, _ in findings.leaks}),
         "unreadable": _first(list(findings.unreadable.items()), _TABLE_ROWS),
+        "aside": _first(findings.answers_aside, _ASIDE),
         "thumbnails": thumbnails,
     }
 

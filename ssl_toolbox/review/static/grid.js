@@ -5,7 +5,7 @@ import { commands, DROP, hued, isOpen, keyOf, model, selected, tilesOf } from ".
 import { drawBar } from "./views.js";
 
 const WIDTHS = { largest: 200, usual: 130, smallest: 106 }; // of a tile and its gap, in pixels
-const TITLES = { unsorted: "No suggestion yet", unknown: "Unlike any class", dropped: "Dropped", copies: "Near-duplicates" };
+const TITLES = { unsorted: "No suggestion yet", unknown: "Unlike any class", dropped: "Dropped", duplicates: "Near-duplicates" };
 
 const nodes = new WeakMap();
 let anchor = null; // where a range of selected images starts

@@ -69,7 +69,7 @@ export async function refresh() {
   if (model.view && before.classes.length !== state.classes.length) drawBar();
   if (before && state.saves > before.saves) tell(state.hasModel ? "The model and the report are saved." : "The report is saved. A model takes two classes.");
   for (const [job, problem] of Object.entries(state.problems)) {
-    const failure = job === "save" ? "The model was not saved" : "The model could not learn from the last answers";
+    const failure = { save: "The model was not saved", refit: "The model could not learn from the last answers", files: "A review file was not read" }[job];
     if (problem !== before?.problems[job]) warn(`${failure}: ${problem} Your answers are kept.`);
   }
   if (state.learning || state.saving) poll(300);

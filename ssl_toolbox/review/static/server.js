@@ -2,9 +2,7 @@
 
 import { $ } from "./dom.js";
 import { model } from "./model.js";
-import { tell } from "./toast.js";
 
-const SAVING = 423;
 const FORBIDDEN = 403;
 
 export class Refused extends Error {}
@@ -20,12 +18,7 @@ export function post(path, body = {}) {
 }
 
 async function request(address, options) {
-  let response = await send(address, options);
-  if (response.status === SAVING) tell("The model is being saved. Your answer goes in as soon as that is done.");
-  while (response.status === SAVING) {
-    await pause(400);
-    response = await send(address, options);
-  }
+  const response = await send(address, options);
   const content = await response.json().catch(() => null);
   if (response.ok && content) return content;
   throw new Refused(content?.error ?? `the server failed (${response.status}). Its terminal says why.`);

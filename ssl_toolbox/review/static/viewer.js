@@ -39,7 +39,7 @@ export async function drawViewer() {
   if (tile !== model.current) return;
   $("viewer-name").title = plain(details.path);
   fill($("reason"), reasons(tile, details).map((line) => el("p", {}, line)));
-  fill($("related"), strip("Near-duplicates", details.copies), strip("Nearest labelled images", details.nearest));
+  fill($("related"), strip("Near-duplicates", details.duplicates), strip("Nearest labelled images", details.nearest));
 }
 
 function showImage(tile) {
@@ -70,22 +70,22 @@ function actionsFor(tile) {
   ];
 }
 
-function reasons(tile, { guess, confidence, wrong, suggested, nearest, copies }) {
+function reasons(tile, { prediction, confidence, wrong, suggested, nearest, duplicates }) {
   const { label } = tile;
   if (label === DROP) return ["You dropped this image. Its file is untouched."];
   const tally = (wanted) => {
     const count = nearest.filter((each) => each.label === wanted).length;
     return nearest.length > 1 && [`Of the ${nearest.length} nearest labelled images, ${count || "none"} ${count > 1 ? "are" : "is"} `, name(wanted), "."];
   };
-  const conflict = copies.find((each) => label && ![label, null, DROP].includes(each.label));
+  const conflict = duplicates.find((each) => label && ![label, null, DROP].includes(each.label));
   const lines = [];
   if (tile.answered) lines.push(["You labelled this ", name(label), "."]);
   else if (label && tile.suspect) {
     lines.push(["Labelled ", name(label), ", but it looks like ", name(suggested), `. The chance that the label is wrong is ${percent(wrong)}.`], tally(suggested));
   } else if (label) lines.push(["Labelled ", name(label), " in your files."], tally(label));
-  else if (tile.unknown) lines.push(["It is unlike every class. The closest is ", name(guess), "."]);
-  else if (tile.byNames) lines.push(["Model-labelled as ", name(guess), " from the class names. That is not an answer until you accept it."]);
-  else if (guess) lines.push(["No label yet. The model predicts ", name(guess), `, and is ${percent(confidence)} sure.`], tally(guess));
+  else if (tile.unknown) lines.push(["It is unlike every class. The closest is ", name(prediction), "."]);
+  else if (tile.byNames) lines.push(["Model-labelled as ", name(prediction), " from the class names. That is not an answer until you accept it."]);
+  else if (prediction) lines.push(["No label yet. The model predicts ", name(prediction), `, and is ${percent(confidence)} sure.`], tally(prediction));
   else lines.push("No label yet, and no model to predict one.");
   if (conflict) lines.push(["A near-identical image is labelled ", name(conflict.label), "."]);
   return lines.filter(Boolean);

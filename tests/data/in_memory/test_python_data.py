@@ -15,7 +15,8 @@ from ssl_toolbox import UserError, fit
 from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.in_memory.rows import each_input
 from ssl_toolbox.data.tables.label_lists import read_list
-from ssl_toolbox.project.inputs import data_section, review_files
+from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.settings import ProjectSettings
 
 LEVELS = {"ant": 0, "bee": 100, "cat": 200}
 
@@ -36,7 +37,7 @@ def frame(tmp_path):
 
 @pytest.fixture
 def saved(tmp_path):
-    return lambda data, **options: table(data_section(data, None, None, tmp_path / "inputs", **options)["train"])
+    return lambda data, **options: table(ProjectSettings().changed(tmp_path, data=data, **options).data)
 
 
 def shown(rows):
@@ -74,10 +75,11 @@ def test_annotators_groups_and_gaps_are_passed_on(frame, saved):
 
 def test_a_root_starts_relative_paths(frame, tmp_path):
     relative = frame.assign(path=[str(Path(*Path(path).parts[-2:])) for path in frame.path])
-    section = data_section(relative.iloc[[5, 5, 9]], None, None, tmp_path / "inputs", True, tmp_path / "photos")
-    assert (section["root"], section["multi_label"]) == (str(tmp_path / "photos"), True)
-    with review_files({2: ["cat", "ant"], "bee/1.png": []}, section, tmp_path) as (file,):
-        assert [tuple(row.values()) for row in table(file)] == [(frame.path[9], "ant;cat"), (frame.path[5], "none")]
+    given = dict(data=relative.iloc[[5, 5, 9]], multi_label=True, root=tmp_path / "photos")
+    with Project.open(tmp_path / "run", corrections={2: ["cat", "ant"], "bee/1.png": []}, **given) as project:
+        labels = project.labels()
+    found = dict(zip(project.collection.paths, (labels.texts[code] for code in labels.codes), strict=True))
+    assert found == {frame.path[9]: "ant;cat", frame.path[5]: "none"}
 
 
 def test_features_of_any_type_fit_and_predict(tmp_path, caplog):
@@ -89,9 +91,9 @@ def test_features_of_any_type_fit_and_predict(tmp_path, caplog):
     forms = (x.clone().requires_grad_(), rows, rows.astype("Float64"), x.tolist(), pd.Series(list(x.numpy())))
     for form in (*forms, TensorDataset(x, torch.tensor(labels))):
         assert result.predict(form) == labels.astype(str).tolist()
-        with np.load(data_section((form, labels), None, None, tmp_path)["train"]) as stored:
+        with np.load(ProjectSettings().changed(tmp_path, data=(form, labels)).data) as stored:
             assert np.allclose(stored["features"], x)
-    assert data_section((rows.assign(id=7, label=labels), labels), None, None, tmp_path)["type"] == "Features"
+    assert ProjectSettings().changed(tmp_path, data=(rows.assign(id=7, label=labels), labels)).has_vectors
     assert "'label' among the features" in caplog.text
 
 
@@ -145,7 +147,7 @@ def test_hugging_face_data_sets(frame, saved):
         saved(datasets.DatasetDict(train=data))
 
 
-def test_several_labels_an_image(frame, saved):
+def test_several_labels_an_image(frame, saved, tmp_path):
     paths, marks = frame.path[:4], pd.DataFrame({"sea": [1, 0, -1, 1], "boat": [1, 0, np.nan, 0]})
     named, numbered = ["boat;sea", "none", "", "sea"], ["0;1", "none", "", "0"]
     for data, expected in (
@@ -161,17 +163,18 @@ def test_several_labels_an_image(frame, saved):
     for data, message in (
         ((paths, marks.fillna(0)), "row 2 .* 0 or 1 for every class"),
         ((paths, marks.rename(columns={"sea": "None"})), "'None' among its labels"),
-        (Path(paths[0]).parents[1], "class folders"),
     ):
         with pytest.raises(UserError, match=message):
             saved(data, multi_label=True)
+    with pytest.raises(UserError, match="class folders"):
+        fit(Path(paths[0]).parents[1], tmp_path / "run", multi_label=True)
 
 
 @pytest.mark.parametrize("names", [["sea lion", "polar_bear"], ["bread, white", "rye"], ["+", "@home"]])
 def test_names_come_back_from_the_saved_list_whole(frame, tmp_path, names):
     data = list(frame["path"][:2]), [[name] for name in names]
-    section = data_section(data, None, None, tmp_path / "inputs", multi_label=True)
-    assert [record.label for record in read_list(section["train"], multi_label=True)] == names
+    listing = ProjectSettings().changed(tmp_path, data=data, multi_label=True).data
+    assert [record.label for record in read_list(listing, multi_label=True)] == names
 
 
 def test_columns_that_may_hold_labels_are_not_passed_over_in_silence(frame, saved, caplog):
@@ -185,6 +188,6 @@ def test_columns_that_may_hold_labels_are_not_passed_over_in_silence(frame, save
 
 
 def test_a_correction_that_is_a_row_of_marks_is_refused(tmp_path):
-    answers = review_files({0: np.array([0, 0, 1, 1])}, {"type": "Features", "multi_label": True}, tmp_path)
-    with pytest.raises(UserError, match="a 0 or 1 for each class"), answers:
-        pass
+    data = np.eye(4), [["a"], ["b"], ["a", "b"], []]
+    with pytest.raises(UserError, match="a 0 or 1 for each class"):
+        fit(data, tmp_path, multi_label=True, corrections={0: np.array([0, 0, 1, 1])})

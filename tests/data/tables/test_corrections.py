@@ -84,7 +84,7 @@ def test_records_are_audited_by_their_features(tmp_path, monkeypatch):
             return self
 
     monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("ssl_toolbox.project.survey.encoder_for", lambda *_: Pixels())
+    monkeypatch.setattr("ssl_toolbox.project.audit.encoder_for", lambda *_: Pixels())
     digits = load_digits()
     images, labels = (15 * digits.images[:500]).astype(np.uint8), digits.target[:500].copy()
     labels[:20] = (labels[:20] + 5) % 10

@@ -12,7 +12,7 @@ import transformers as hf
 from PIL import Image
 
 from ssl_toolbox.core.errors import ConfigError
-from ssl_toolbox.migrations import ordered_encoder_fingerprint
+from ssl_toolbox.migrations.backbones import ordered_encoder_fingerprint
 from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
 
 SIDE = 32

@@ -20,7 +20,7 @@ from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.teacher.keys import is_key_of, teacher_key
 from ssl_toolbox.engine.teacher.network import read_teacher
-from ssl_toolbox.migrations import pair_names
+from ssl_toolbox.migrations.backbones import pair_names
 from ssl_toolbox.models import build_model, load_pretrained
 from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
 from ssl_toolbox.models.encoders.weight_names import published_names

@@ -12,8 +12,9 @@ import torch
 from PIL import Image
 from support.browser import QUIET, chromium
 
-from ssl_toolbox.project.findings import Effect, Estimate, Findings, Interval, LabelIssue, Prediction
-from ssl_toolbox.project.report.page import write_report
+from ssl_toolbox.probe.estimate import Effect, Estimate, Interval
+from ssl_toolbox.project.findings import Findings, LabelIssue, Prediction
+from ssl_toolbox.project.report.page import report_page
 
 ESTIMATE = Estimate(
     folds=5,
@@ -32,7 +33,7 @@ MARKUP = '"><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}'
 
 
 def page_of(findings, folder):
-    write_report(findings, folder / "report.html")
+    (folder / "report.html").write_text(report_page(findings), encoding="utf-8")
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
@@ -93,7 +94,7 @@ def test_recall_is_by_given_label_and_the_weakest_class_leads(tmp_path):
     assert "row 3" in words(page, "issues")
     assert "row 9" in words(page, "unlike")
     assert "<img" not in page
-    assert "--corrections" in words(page, "next")
+    assert "run fit again" in words(page, "next")
     assert "to_label.csv" not in words(page, "next")
 
 

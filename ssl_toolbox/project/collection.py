@@ -1,0 +1,185 @@
+"""A project's images as the user's files give them, with their features. Each is read once, and no answer enters."""
+
+import hashlib
+import logging
+import os
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.distributed.leading import on_every_rank
+from ssl_toolbox.core.errors import DataError, first_few
+from ssl_toolbox.data.features.extraction import extracted
+from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images.identity import ImageFile, identify_files
+from ssl_toolbox.data.images.pixel_range import choose_range
+from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_images, scorable, warn_of_leaks
+from ssl_toolbox.data.sources.features import read_vectors
+from ssl_toolbox.data.sources.origins import Split, read_splits
+from ssl_toolbox.data.tables.folders import folder_classes
+from ssl_toolbox.data.tables.paths import as_list
+from ssl_toolbox.data.tables.rows import Record, names_in
+from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
+from ssl_toolbox.engine.hardware.device import select_device
+from ssl_toolbox.models.encoders.class_names import NameReader
+from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.probe.duplicates import find_leaks
+from ssl_toolbox.project.recipe import READING_KEYS, encoder_for
+
+logger = logging.getLogger(__name__)
+
+_OTHERS = ("unlabeled", "val", "test")
+
+
+class Collection:
+    """Has a row for each image: first the `count` training images, and then any validation and test set.
+
+    Attributes:
+        paths: absolute ones, or the row numbers of feature vectors.
+        source_labels: the names that training folders and lists use, which need not be those of the classes.
+        evaluated: for "val" and "test", where there is one, its origin and its rows.
+        unreadable: the reason, by row. Some only show when the features are computed.
+    """
+
+    def __init__(self, config: dict[str, Any], memo: Path, keep: bool) -> None:
+        self.section, self.model = config["data"], config["model"]
+        self.multi_label, self.has_images = self.section["multi_label"], self.section["type"] != "Features"
+        self.device, splits = select_device(config["train"]["device"]), self._read_splits()
+        self.records: list[Record] = list(splits["train"].records)
+        self.count, self.evaluated = len(self.records), dict[str, tuple[str | Path, range]]()
+        if not self.count:
+            raise DataError(f"{splits['train'].origin} holds no images. Check the path.")
+        self.source_labels = sorted(names_in(self.records, self.multi_label))
+        self.annotators = annotator_names(self.records)
+        self.groups = group_numbers(self.records) if any(each.group for each in self.records) else None
+        self.votes: dict[str, Tensor] = {}
+        if not self.multi_label and any(each.votes for each in self.records):
+            self.votes = vote_extras(self.records, self.source_labels, self.annotators)
+        for name in [name for name in ("val", "test") if name in splits]:
+            start = len(self.records)
+            self.records += scorable(splits[name]).records
+            self.evaluated[name] = splits[name].origin, range(start, len(self.records))
+            if self.has_images:
+                warn_of_leaks(splits["train"], splits[name])
+        if self.has_images:
+            self.files = identify_files([os.path.abspath(each.path) for each in self.records], memo, keep)
+        else:
+            rows = [(each.line or 0) + self.count * (row >= self.count) for row, each in enumerate(self.records)]
+            self.features = self.features[rows]
+            keys = (hashlib.blake2b(row.tobytes(), digest_size=16).hexdigest() for row in self.features.numpy())
+            self.files = [ImageFile(str(each.path), key) for each, key in zip(self.records, keys, strict=True)]
+        self.paths = [file.path for file in self.files]
+        self.unreadable = {row: file.problem for row, file in enumerate(self.files) if file.problem}
+
+    @cached_property
+    def empty_classes(self) -> list[str]:
+        """Among unsorted images, a folder names a class before it has an image."""
+        if not (section := self.section).get("unsorted") or section.get("nested"):
+            return []
+        others = [
+            *section["more"],
+            *section["exclude"],
+            *(each for name in _OTHERS for each in as_list(section.get(name))),
+        ]
+        return [name for name in folder_classes(section["root"], others) if name not in self.source_labels]
+
+    @cached_property
+    def pixel_range(self) -> tuple[float, float] | None:
+        headers = ((file.path, file.header) for file in self.files[: self.count])
+        deep = [path for path, header in headers if header and (header.deep_grey or header.deep_colour)]
+        return choose_range(deep, wanted) if (wanted := self.section.get("pixel_range")) else None
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        encoder = encoder_for(self.model["backbone"], self.model["image_size"], self.count, self.device)
+        where = self.device.type.upper()
+        logger.info("Backbone: %s, pretrained, at %d px on %s.", self.model["backbone"], encoder.image_size, where)
+        return encoder
+
+    @cached_property
+    def name_reader(self) -> NameReader | None:
+        return NameReader.of(self.model["backbone"], self.encoder) if self.has_images else None
+
+    @cached_property
+    def features(self) -> Tensor:
+        """Those of an unreadable image are zeros."""
+        rows = [row for row in range(len(self.files)) if row not in self.unreadable]
+        reading = Reading(self.encoder.image_size, self.section["squash_beyond"], self.pixel_range)
+        backbone = _Backbone(self.encoder, self.model["backbone"])
+        may_reduce = self.section["feature_precision"] == "auto"
+        found = on_every_rank(extracted, [self.files[row] for row in rows], backbone, reading, may_reduce)
+        self.unreadable |= {rows[position]: reason for position, reason in found.unreadable.items()}
+        if not self.unreadable:
+            return found.values
+        logger.warning(
+            "Skipped %d images.%s", len(self.unreadable), "".join(f"\n  {why}" for why in self.unreadable.values())
+        )
+        for name, part in {
+            "train": range(self.count),
+            **{name: rows for name, (_, rows) in self.evaluated.items()},
+        }.items():
+            if all(row in self.unreadable for row in part):
+                raise DataError(f"no {name} image is readable: {self.unreadable[part[0]]}")
+        readable = (each for row, each in enumerate(self.records[: self.count]) if row not in self.unreadable)
+        if empty := sorted(set(self.source_labels) - names_in(readable, self.multi_label)):
+            raise DataError(f"no image of the class {first_few(empty)} is readable. Replace its files, or remove them.")
+        features = found.values.new_zeros(len(self.files), found.values.shape[1])
+        return features.index_copy_(0, torch.tensor(rows)[found.positions], found.values)
+
+    @property
+    def widths(self) -> list[int]:
+        """The columns of each layer's features."""
+        return self.encoder.widths if self.has_images else [self.features.shape[1]]
+
+    def features_at(self, rows: np.ndarray) -> Tensor:
+        """Of rows in rising order. They are copied only if some are left out."""
+        return self.features[: len(rows)] if rows[-1] == len(rows) - 1 else self.features[rows]
+
+    def leaks(self, training: np.ndarray, rows: list[int]) -> list[tuple[str, str]]:
+        """The paths of those of `rows` that nearly duplicate a row in `training`, each with that one's."""
+        deepest = self.features[:, -self.widths[-1] :]
+        pairs = find_leaks(deepest[training], deepest[rows])
+        return [(self.paths[rows[leaked]], self.paths[training[original]]) for leaked, original in pairs]
+
+    def _read_splits(self) -> dict[str, Split]:
+        section = self.section
+        if self.has_images:
+            options = {key: section[key] for key in (*READING_KEYS, "more", "exclude", "multi_label") if key in section}
+            options |= {"root": section["root"]} if "train" in section else {}
+            others = {name: section.get(name) for name in _OTHERS}
+            return merge_unlabeled_images(read_splits(section.get("train") or section["root"], others, **options))
+        self.features, records = read_vectors(section["train"], self.multi_label)
+        splits = {"train": Split(section["train"], records)}
+        if test := section["test"]:
+            known = sorted(names_in(records, self.multi_label))
+            vectors, records = read_vectors(test, self.multi_label, known, self.features.shape[1])
+            self.features, splits["test"] = torch.cat([self.features, vectors]), Split(test, records)
+        return splits
+
+
+@dataclass
+class _Backbone:
+    """Gives the encoder. It travels as its name, from which another rank loads its own."""
+
+    encoder: Encoder
+    name: str
+
+    def __call__(self) -> Encoder:
+        return self.encoder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (
+            _on_own_device,
+            self.name,
+            self.encoder.image_size,
+            next(self.encoder.parameters()).device.type,
+        )
+
+
+def _on_own_device(name: str, image_size: int, kind: str) -> Encoder:
+    return encoder_for(name, image_size, 0, select_device(kind))

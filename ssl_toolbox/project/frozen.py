@@ -1,0 +1,140 @@
+"""Saving the solved classifier, on its frozen backbone, as an ordinary checkpoint."""
+
+import copy
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import Batch
+from ssl_toolbox.core.checkpoint import LATEST, library_versions, write_checkpoint
+from ssl_toolbox.core.config.files import plain
+from ssl_toolbox.core.config.relocation import WRITTEN_IN
+from ssl_toolbox.core.registry import EVALUATORS
+from ssl_toolbox.core.seeds import seeded
+from ssl_toolbox.data.features.extraction import encoder_pipeline
+from ssl_toolbox.data.preprocessing import Preprocessing
+from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.deploy.calibrating import Calibration, calibrate
+from ssl_toolbox.deploy.trained_model import Predictor
+from ssl_toolbox.engine.hardware.device import place
+from ssl_toolbox.models import Network, build_model, context_for
+from ssl_toolbox.models.backbones.probe import Probe
+from ssl_toolbox.models.encoders.weight_names import published_names
+from ssl_toolbox.probe.coverage import Coverage
+from ssl_toolbox.probe.estimate import Estimate
+from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
+from ssl_toolbox.probe.ood_detector import classes_in_turn
+from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.project.findings import Tuning
+from ssl_toolbox.project.folder import CORRECTIONS
+from ssl_toolbox.project.solving import Result
+from ssl_toolbox.project.table import Table
+
+ROWS_AT_ONCE, _OOD_SAMPLE = 1024, 4096
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """With the table and the figures that describe it. Until two classes have a label, it has no `predictor`."""
+
+    recipe: dict[str, Any]
+    table: Table
+    predictor: Predictor | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    estimate: Estimate | SetEstimate | None = None
+    coverage: list[Coverage] = field(default_factory=list)
+    tuning: Tuning | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str, Any]:
+    """The config that reads the user's files into the same labels, and solves the same model."""
+    collection, labels, home = result.collection, result.labels, os.path.realpath(out)
+    data = config["data"] | {
+        "classes": labels.names,
+        "label_map": {text: name for text, name in labels.label_map.items() if text != name},
+        "corrections": [os.path.join(home, CORRECTIONS)] * bool(labels.confirmed.any()),
+        "pixel_range": collection.pixel_range and list(collection.pixel_range),
+    }
+    model = config["model"] | {"widths": collection.widths}
+    if collection.has_images:
+        layers = collection.encoder.layers
+        model = config["model"] | {"image_size": collection.encoder.image_size, "depths": layers}
+        if result.solution and result.solution.layers_used < len(layers):
+            model["blocks"] = layers[result.solution.layers_used - 1]
+    data = {key: value for key, value in data.items() if value or key in ("classes", "class_numbers")}
+    return config | {"data": data, "model": model, WRITTEN_IN: home}
+
+
+@torch.no_grad()
+def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedModel:
+    if (solution := result.solution) is None:
+        return SavedModel(recipe, result.table)
+    collection, names, linear = result.collection, result.labels.names, solution.model
+    preprocessing: dict[str, Any] = {"pipeline": [], "mode": None, "size": None}
+    context, encoder = context_for(len(names), result.features.shape[1:]), None
+    if collection.has_images:
+        encoder = copy.deepcopy(collection.encoder) if "blocks" in recipe["model"] else collection.encoder
+        preprocessing |= {"pipeline": encoder_pipeline(encoder, collection.section["squash_beyond"]), "mode": "RGB"}
+        preprocessing |= {"pixel_range": list(collection.pixel_range)} if collection.pixel_range else {}
+    with seeded(0):  # initial weights must not use up the caller's random numbers
+        network = cast(Probe, build_model(recipe["model"], encoder=encoder, **context))
+    network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
+    network = place(network, collection.device).eval().requires_grad_(False)
+    rows, in_distribution = ood_sample(solution)
+    calibration = calibrate(
+        network, result.features[rows].split(ROWS_AT_ONCE), solution.ood_groups[rows], 1.0, in_distribution
+    )
+    metrics = _evaluated(network, recipe, result)
+    with published_names():
+        weights = network.state_dict()
+    content = dict.fromkeys(["ema_state_dict", "ema_networks", "optimizer", "scheduler", "swa"])
+    content |= dict.fromkeys(["acc", "best_acc"], metrics.get(metrics.get("main_metric", "")))
+    content |= {"state_dict": weights, "networks": {"model": weights}, "reported": "model", "step": 0, "epoch": 0}
+    content |= {"config": plain(recipe), "classes": names, "model_context": context | network.rebuild_context()}
+    content |= {"preprocessing": preprocessing, "versions": dict(library_versions()), **calibration}
+    write_checkpoint(stage / LATEST, content | ({"multi_label": True} if collection.multi_label else {}))
+    predictor = Predictor(
+        network,
+        names,
+        Preprocessing(**preprocessing),
+        collection.device,
+        collection.multi_label,
+        recipe,
+        Calibration.of(content),
+    )
+    return SavedModel(recipe, result.table, predictor, metrics, solution.estimate, solution.coverage())
+
+
+def ood_sample(solution: Solution | SetSolution) -> tuple[Tensor, Tensor]:
+    """Some rows to fit the out-of-distribution score to, and which of them are in-distribution."""
+    in_distribution = solution.is_labeled | solution.in_distribution
+    rows, others = in_distribution.nonzero()[:, 0], (~in_distribution).nonzero()[:, 0]
+    if len(rows) > _OOD_SAMPLE:
+        classes = solution.predictions[rows] if isinstance(solution, Solution) else torch.zeros_like(rows)
+        others = others[:: round(len(rows) / _OOD_SAMPLE)]
+        rows = rows[classes_in_turn(classes, torch.arange(len(rows)))[:_OOD_SAMPLE]]
+    rows = torch.cat([rows, others[:_OOD_SAMPLE]])
+    return rows, in_distribution[rows]
+
+
+def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict[str, Any]:
+    """As a run's metrics: the figures of the last of "val" and "test", with those of the first as its history."""
+    collection, metrics = result.collection, {"step": 0, "seed": recipe["seed"], "checkpoint": LATEST}
+    usual = "MultiLabel" if collection.multi_label else "Classification"
+    evaluator = EVALUATORS.build(recipe["evaluation"]["evaluator"] or usual, "evaluation.evaluator")
+    for split, text_of in result.labels.evaluated.items():
+        features = collection.features[list(text_of)].float()
+        targets = result.labels.targets_of(list(text_of.values()))
+        batch = Batch(
+            [features.to(collection.device)], targets.to(collection.device), torch.arange(len(targets)), {}, split
+        )
+        rows = {name: each.cpu() for name, each in evaluator.collect(evaluator.predict(network, batch), batch).items()}
+        figures = {name: float(value) for name, value in evaluator.compute(rows, Samples(features, targets)).items()}
+        metrics = {"history": [{"step": 0, **figures}], **metrics, **figures, "split": split}
+        metrics["main_metric"] = evaluator.main_metric
+    return metrics

@@ -1,0 +1,181 @@
+"""Following pictures through the user's folders: what has been moved to another class, and which folder renamed."""
+
+import json
+import logging
+import os
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.tables.corrections import DROP
+from ssl_toolbox.data.tables.paths import paths_from
+from ssl_toolbox.data.tables.rows import split_labels
+from ssl_toolbox.project.answer_log import Answer, AnswerLog
+from ssl_toolbox.project.classes import find
+from ssl_toolbox.project.collection import Collection
+
+logger = logging.getLogger(__name__)
+
+INVENTORY, VIA = "inventory.json", "your files"
+
+
+class Place(NamedTuple):
+    """Where a file was last seen, and the classes that its folder or list gave it."""
+
+    path: str
+    label: list[int] | None
+    present: bool
+    inode: int = 0  # only where identical files must be told apart
+
+
+class Inventory:
+    """Compares the training images with those of the last visit, and logs what that means for the classes.
+
+    Attributes:
+        places: for each picture, one for each of its identical files. A file keeps its position, `copy`, for good.
+        copies, rows_of: that position for each row, and the rows of each picture.
+        given: the class numbers that the files give each row. `given_codes` are its positions in `given_labels`.
+        moved: the rows that have come under another label.
+    """
+
+    def __init__(self, out: Path, collection: Collection, log: AnswerLog) -> None:
+        self._collection, self._log, self.relative = collection, log, paths_from(out)
+        self._file, self._stored = out / INVENTORY, {}
+        with suppress(OSError, ValueError):  # without it, no move is noticed
+            self._stored = json.loads(self._file.read_bytes())
+        before = {key: [Place(*each) for each in places] for key, places in self._stored.items()}
+        self.rows_of: dict[str, list[int]] = {}
+        for row, file in enumerate(collection.files[: collection.count]):
+            self.rows_of.setdefault(file.key, []).append(row)
+        texts = [record.label or "" for record in collection.records[: collection.count]]
+        self._names = {text: split_labels(text) if collection.multi_label else [text] for text in set(texts) - {""}}
+
+        self._follow_renamed_folders(before)
+        self._number_new_labels()
+        given = {
+            text: sorted(log.classes.of_source[name] for name in self._names[text]) for text in sorted(self._names)
+        }
+        codes = {text: code for code, text in enumerate(given)}
+        self.given_labels, self.given_codes = list(given.values()), np.array([codes.get(text, -1) for text in texts])
+        self.given = [given.get(text) for text in texts]
+        self.copies, self.moved = [0] * collection.count, list[int]()
+        self.places = {
+            key: [each._replace(present=False) for each in before[key]] for key in before.keys() & log.history
+        }
+        for key, rows in self.rows_of.items():
+            self._place(key, rows, before.get(key, []))
+
+    def answer(self, row: int, label: list[int] | str | None, cell: tuple[str, str] | None = None) -> Answer:
+        file = self._collection.files[row]
+        return Answer(file.key, self.copies[row], self.relative(file.path), label, cell)
+
+    def row_of(self, key: str, copy: int) -> int | None:
+        return next((row for row in self.rows_of.get(key, ()) if self.copies[row] == copy), None)
+
+    def last_path(self, answer: Answer) -> str:
+        places = self.places.get(answer.key, [])[answer.copy :]
+        return self.relative(places[0].path) if places else answer.path
+
+    def log_moves(self, until: float = float("inf")) -> None:
+        """Filing an answered picture under another class is a later answer. These are the moves before that time."""
+        files, log = self._collection.files, self._log
+        due = {row for row in self.moved if not files[row].header or os.stat(files[row].path).st_ctime < until}
+        self.moved = [row for row in self.moved if row not in due]
+        rows = [row for row in sorted(due) if log.label_of(files[row].key) not in (None, self.given[row])]
+        if rows := [row for row in rows if not log.is_dropped(files[row].key, self.copies[row])]:
+            logger.info("Your files have given %d answered images another label since, which now counts.", len(rows))
+            log.append(VIA, (self.answer(row, self.given[row]) for row in rows))
+
+    def write(self) -> None:
+        if (places := {key: [list(each) for each in own] for key, own in self.places.items()}) != self._stored:
+            with atomic_write(self._file) as file:
+                file.write(json.dumps(places, sort_keys=True).encode())
+            self._stored = places
+
+    def _place(self, key: str, rows: list[int], before: list[Place]) -> None:
+        paths, has_twins = self._collection.paths, len(rows) > 1 or len(before) > 1
+        now = {row: Place(paths[row], self.given[row], True, _inode(paths[row]) if has_twins else 0) for row in rows}
+        dropped = [self._log.is_dropped(key, copy) for copy in range(len(before))]
+        free = sorted(range(len(before)), key=lambda copy: (not before[copy].present, dropped[copy]))
+        places = self.places[key] = [each._replace(present=False) for each in before]
+        for likeness in _LIKENESS if has_twins else _LIKENESS[-1:]:
+            alike = defaultdict(list)
+            for copy in free:
+                if not places[copy].present:
+                    alike[likeness(before[copy])].append(copy)
+            for row in [row for row in now if likeness(now[row]) in alike]:
+                if waiting := alike[likeness(now[row])]:
+                    self.copies[row] = copy = waiting.pop(0)
+                    places[copy] = now.pop(row)
+                    if self.given[row] not in (None, before[copy].label) and not self._collection.records[row].votes:
+                        self.moved.append(row)
+        for row, place in now.items():
+            self.copies[row] = len(places)
+            places.append(place)
+        if dropped and all(dropped):  # so the picture itself is unwanted
+            self._log.append(VIA, (self.answer(row, DROP) for row in now))
+
+    def _follow_renamed_folders(self, before: dict[str, list[Place]]) -> None:
+        """A folder was renamed if none of its pictures is left in it, and most are in one that is new to them."""
+        classes, records = self._log.classes, self._collection.records
+        sizes, found, stayed = Counter[int](), Counter[int](), set[int]()
+        went: dict[int, Counter[str]] = defaultdict(Counter)
+        for key, (place, *twins) in before.items():
+            sizes.update(label := place.label or [])
+            if label and not twins and len(rows := self.rows_of.get(key, [])) == 1:
+                names = {
+                    name: classes.of_source.get(name) for name in self._names.get(records[rows[0]].label or "", [])
+                }
+                stayed.update(set(label) & set(names.values()))
+                for number in set(label) - stayed:
+                    found[number] += 1
+                    went[number].update(name for name in names if names[name] not in label)
+        in_use, renamed = {classes.of_source.get(name) for name in self._collection.source_labels}, dict[int, str]()
+        for number in sorted(went.keys() - stayed):
+            for name, count in went[number].most_common(1):
+                if 2 * count > (sizes if number in in_use else found)[number]:
+                    renamed[number] = name
+        # Pictures that have joined a class which stays where it is were moved.
+        while joined := [
+            n for n, name in renamed.items() if sizes[to := classes.of_source.get(name, -1)] and to not in renamed
+        ]:
+            renamed = {number: name for number, name in renamed.items() if number not in joined}
+        holders = {name: number for name, number in classes.current().items() if number not in renamed}
+        new_names = [(number, name) for number, name in renamed.items() if number not in classes.merged]
+        merged = [(number, holders[name]) for number, name in new_names if holders.setdefault(name, number) != number]
+        sources = {text: None for text, number in classes.of_source.items() if number in renamed}
+        for number, name in new_names:
+            logger.info(
+                "The images of the class '%s' are now under '%s', so it has that name.", classes.names[number], name
+            )
+        self._log.append(
+            VIA, names=new_names, merged=merged, sources=sources | {name: n for n, name in renamed.items()}
+        )
+
+    def _number_new_labels(self) -> None:
+        classes, labels = self._log.classes, [*self._collection.source_labels, *self._collection.empty_classes]
+        current, in_use = classes.current(), {classes.of_source.get(name) for name in labels}
+        # Folders called a and A are two classes, but a new one may spell a class of the answers otherwise.
+        unused = {name: number for name, number in current.items() if number not in in_use and name not in labels}
+        found = {name: current.get(name, find(name, unused)) for name in labels if name not in classes.of_source}
+        new = classes.numbered(name for name in sorted(found) if found[name] is None)
+        self._log.append(VIA, names=[(number, name) for name, number in new.items()], sources=found | new)
+
+
+def _inode(path: str) -> int:
+    return os.stat(path).st_ino if os.path.isabs(path) and os.path.exists(path) else 0
+
+
+# Identical files are told apart by these, the surest first.
+_LIKENESS = (
+    lambda place: place.path,
+    lambda place: place.inode or place.path,
+    lambda place: (os.path.basename(place.path), str(place.label)),
+    lambda place: os.path.basename(place.path),
+    lambda place: str(place.label),
+    lambda place: None,
+)

@@ -1,0 +1,258 @@
+"""A project: settings, images and answers, from which a round is solved and saved."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.checkpoint import LATEST, METRICS
+from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted, first_few
+from ssl_toolbox.data.tables.rows import names_in
+from ssl_toolbox.deploy.trained_model import Predictor
+from ssl_toolbox.engine.checkpointing.run_folder import LOG, RunFolder
+from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.project import folder
+from ssl_toolbox.project.answer_files import AnswerFiles, Corrections, adopt_classes, lenders_of
+from ssl_toolbox.project.answer_log import AnswerLog
+from ssl_toolbox.project.classes import find
+from ssl_toolbox.project.collection import Collection
+from ssl_toolbox.project.findings import Findings
+from ssl_toolbox.project.finetuning import save_finetuned
+from ssl_toolbox.project.frozen import frozen_recipe, save_frozen
+from ssl_toolbox.project.index_file import kept_index
+from ssl_toolbox.project.inventory import Inventory
+from ssl_toolbox.project.labels import Labels
+from ssl_toolbox.project.recipe import check_overrides, finetuning_recipe, frozen_config
+from ssl_toolbox.project.report.page import report_page
+from ssl_toolbox.project.rounds import files_of, findings_of
+from ssl_toolbox.project.settings import ProjectSettings
+from ssl_toolbox.project.solving import Result
+from ssl_toolbox.project.summary import figures_of, log_summary
+from ssl_toolbox.project.table import Table
+from ssl_toolbox.trainers import build_trainer
+from ssl_toolbox.trainers.propagation import Propagation
+
+logger = logging.getLogger(__name__)
+
+_START_ANEW = f"fit into a new --out, with the old {folder.CORRECTIONS} as --corrections."
+
+
+class SavedRound(NamedTuple):
+    """Until two classes have a label, there is no `predictor`, and no file at `checkpoint`."""
+
+    checkpoint: Path
+    metrics: dict[str, Any]
+    findings: Findings
+    predictor: Predictor | None
+    report: str
+
+
+class Project:
+    """Made by `open` or `read`. It reads the settings and the images, and brings the answer log up to date.
+
+    Args:
+        writable: the caller holds the folder. Otherwise nothing in it changes.
+        changes: the arguments of `ProjectSettings.changed`.
+    """
+
+    def __init__(
+        self, out: Path, writable: bool, corrections: Corrections = (), classes: Sequence[str] = (), **changes: Any
+    ) -> None:
+        self.out, self._writable, stored = out, writable, ProjectSettings.read(out)
+        self.settings = settings = stored.changed(out, unsorted=bool(classes) or None, **changes)
+        check_overrides(changes.get("overrides") or "", settings.finetune, out)
+        self.config = frozen_config(
+            settings.data_section(), settings.backbone, settings.image_size, settings.seed, settings.overrides
+        )
+        self.classifier = cast(Propagation, build_trainer(self.config["train"]["trainer"])).classifier(
+            self.config["seed"]
+        )
+        self.collection = Collection(self.config, out / folder.CACHE / "files.json", writable)
+
+        self.log = log = AnswerLog(out / folder.ANSWERS)
+        if folder.manifest(out) and not (out / folder.ANSWERS).exists():
+            raise RunFolderError(f"{out / folder.ANSWERS} is missing. Restore it, or {_START_ANEW}")
+        if log.history and settings.multi_label != stored.multi_label:
+            raise UserError(f"the answers in {out} are for the other form of labels, so {_START_ANEW}")
+        if writable and (out / folder.ANSWERS).exists():
+            log.write_to(out / folder.ANSWERS)
+        for other in [out] * (not log.entries and folder.is_fit_folder(out)) + lenders_of(corrections, out):
+            adopt_classes(log, other)
+        log.declare("--classes", [classes] if isinstance(classes, str) else map(str, classes))
+        self._check_new_batches(set(settings.added) - set(stored.added))
+        self.inventory = Inventory(out, self.collection, log)
+        if not self.collection.source_labels:  # the answers have yet to name the classes of the test set
+            names = sorted(names_in(self.collection.records, settings.multi_label))
+            log.declare("test set", [name for name in names if find(name, log.classes.spellings()) is None])
+        self._note_saved(Table.read(out))
+        self.answer_files = AnswerFiles(out, self.collection, self.inventory, log)
+        self.answer_files.take_typed()
+        self.answer_files.take(corrections)
+        if writable and folder.is_fit_folder(out):
+            self._keep_answers()
+
+    @classmethod
+    @contextmanager
+    def open(cls, out: Path, **arguments: Any) -> Iterator[Self]:
+        """Holds the folder, which need not exist yet, so that no other command writes into it meanwhile."""
+        with folder.held(out):
+            yield cls(out, True, **arguments)
+
+    @classmethod
+    def read(cls, out: Path, **arguments: Any) -> Self:
+        """For a command that only reads a project, also while another holds it. The `arguments` leave no trace."""
+        folder.require_project(out)
+        with ExitStack() as stack:
+            arguments = {name: value for name, value in arguments.items() if value}
+            try:
+                stack.enter_context(folder.held(out))
+            except RunFolderError:
+                return cls(out, False, **arguments)
+            if arguments and not (out / folder.ANSWERS).exists():
+                cls(out, True)  # which binds the answers of an old folder to their pictures
+            project = cls(out, not arguments, **arguments)
+        project.log.file, project._writable = None, False
+        return project
+
+    def labels(self) -> Labels:
+        return Labels(self.collection, self.inventory, self.log)
+
+    def prepare(self, finetuning: bool = False) -> Labels:
+        """Says what the data holds and refuses what cannot work, before the features, which may take long."""
+        collection, labels, settings = self.collection, self.labels(), self.settings
+        _announce(labels)
+        if not collection.has_images and (settings.backbone or settings.image_size or settings.finetune):
+            raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
+        if finetuning and settings.finetune:
+            finetuning_recipe(self.config, collection.encoder, settings.finetune, 0, settings.overrides)
+        self.classifier.set_params(widths=collection.widths)
+        collection.features  # noqa: B018 (they show which images are unreadable)
+        return self.labels()
+
+    def solve(self, labels: Labels | None = None, rows: np.ndarray | None = None) -> Result:
+        """By default for today's labels, on the images that are not dropped. One thread at a time may call it."""
+        labels = labels or self.prepare()
+        rows = np.flatnonzero(labels.codes >= NO_LABEL) if rows is None else rows
+        if not len(rows):
+            raise DataError("every image is dropped. Give some of them a label again.")
+        with kept_index(self.classifier, self.out / folder.CACHE / "feature_index.pt", self._writable):
+            return Result(
+                self.collection, labels, Table.of(self.collection, self.inventory, labels), rows, self.classifier
+            )
+
+    def save(self, result: Result) -> SavedRound:
+        """Makes it the project's latest round. A round that repeats the last one changes no file."""
+        out, settings = self.out, self._settled()
+        with transcript() as messages, folder.new_stage(out) as stage:
+            recipe = frozen_recipe(self.config, result, out)
+            tunes = settings.finetune and result.solution
+            model = save_finetuned(recipe, settings, result, stage) if tunes else save_frozen(recipe, result, stage)
+            findings = findings_of(settings.origin, result, model, out)
+            metrics, report = model.metrics | figures_of(findings), report_page(findings, self.collection.pixel_range)
+            files = files_of(model, findings, out) | {folder.SETTINGS: settings.as_json(out)}
+            outcome = b"".join(files.values()) + json.dumps(metrics | {"seconds": 0, "history": 0}).encode()
+            RunFolder(stage).write_metrics(metrics)
+            if model.predictor and result.labels.evaluated:
+                folder.link_best(stage)
+            with (stage / LOG).open("ab", buffering=0) as log:
+                messages.copy_to(log)
+            self._keep_answers()
+            if not folder.finish_round(stage, files | {folder.REPORT: report.encode()}, outcome):
+                logger.info("Nothing has changed since the last round, so its files stay as they are.")
+                findings = replace(findings, rounds=findings.rounds[:-1])
+                report = (out / folder.REPORT).read_text("utf-8")
+                metrics = json.loads((out / METRICS).read_bytes())
+        self._note_saved(model.table)
+        log_summary(findings, out)
+        return SavedRound(out / LATEST, metrics, findings, model.predictor, report)
+
+    def saved_table(self, labels: Labels) -> Table | None:
+        """The latest round's, in today's rows and names. A round that predates the answer log has none."""
+        return self._saved and self._saved.aligned(Table.of(self.collection, self.inventory, labels), labels)
+
+    def unsaved(self, labels: Labels) -> tuple[np.ndarray, bool]:
+        """Marks the images whose answer has changed since the latest round, and tells whether any, or a class, has."""
+        if saved := self._saved:
+            rows = self._saved_rows
+            then = Labels.recoded(
+                saved.labels, [labels.renamed(text, saved.numbers) for text in saved.texts], labels.texts
+            )
+            was_confirmed = saved.confirmed[rows] & (rows >= 0)
+            marks = (was_confirmed != labels.confirmed) | (was_confirmed & (then[rows] != labels.codes))
+            is_renamed = any(labels.renamed(text, saved.numbers) != text for text in saved.texts)
+            return marks, bool(marks.any()) or is_renamed or not set(labels.names) <= set(saved.texts)
+        marks, entries = np.zeros(len(labels.codes), bool), self.log.entries
+        for key, history in self.log.history.items():
+            marks[self.inventory.rows_of.get(key, [])] = any(
+                entries[n]["via"] != folder.CORRECTIONS for _, n in history
+            )
+        return marks, bool(marks.any())
+
+    def _note_saved(self, table: Table | None) -> None:
+        self._saved = table
+        self._saved_rows = (
+            table.rows_for([file.key for file in self.collection.files], self.inventory.copies)
+            if table
+            else np.zeros(0, int)
+        )
+
+    def _keep_answers(self) -> None:
+        """A new project is on disk only with its first round, and an old folder's log appears whole or not at all."""
+        self.log.write_to(self.out / folder.ANSWERS)
+        self.inventory.write()
+
+    def _settled(self) -> ProjectSettings:
+        """With what was chosen or measured for this data, which later rounds must not choose anew."""
+        collection, settings = self.collection, self.settings
+        if not collection.has_images:
+            return settings
+        listed = [each.path for each in collection.records if each.line is not None]
+        from_here = (
+            listed and not any(map(os.path.isabs, listed)) and not os.path.samefile(Path(settings.data).parent, ".")
+        )
+        return replace(
+            settings,
+            backbone=self.config["model"]["backbone"],
+            image_size=collection.encoder.image_size,
+            pixel_range=collection.pixel_range and list(collection.pixel_range),
+            unsorted=bool(collection.section.get("unsorted")),
+            root=settings.root or (os.getcwd() if from_here else None),
+        )
+
+    def _check_new_batches(self, batches: set[str]) -> None:
+        """Folders by day or by camera must not become classes."""
+        rows = list(zip(self.collection.paths, self.collection.records, strict=True))
+        for batch in batches:
+            own, others = (
+                names_in(each for path, each in rows if path.startswith(batch + os.sep) == inside)
+                for inside in (True, False)
+            )
+            known = dict.fromkeys([*others, *self.log.classes.spellings()], 0)
+            if own and os.path.isdir(batch) and all(find(name, known) is None for name in own):
+                raise DataError(
+                    f"no folder in {batch} is named after a class ({first_few(sorted(own))}). If they are new classes, "
+                    "name one after --classes. If the images have no labels, use --add-unlabeled."
+                )
+
+
+def _announce(labels: Labels) -> None:
+    codes, counts = labels.codes[labels.codes >= NO_LABEL], labels.class_counts()
+    if len(set(codes.tolist())) == 1 and codes[0] >= 0:
+        raise DataError(
+            f"the data has only the class '{labels.texts[codes[0]]}'. Label images of at least two "
+            "classes, or give the folder that holds the unsorted images themselves."
+        )
+    sizes = first_few(f"{name} {size:,}" for name, size in zip(labels.names, counts, strict=True))
+    logger.info(
+        "Found %s in %s%s, and %s unlabelled%s.",
+        *(counted(int((codes >= 0).sum()), "labelled sample"), counted(len(counts), "class", "classes")),
+        *(f" ({sizes})" * bool(counts), f"{(codes < 0).sum():,}"),
+        "".join(f"; {len(rows):,} set aside as '{name}'" for name, rows in labels.evaluated.items()),
+    )

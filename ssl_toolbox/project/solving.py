@@ -1,0 +1,151 @@
+"""From the labels and the features to a model, and to the table of what it makes of each image."""
+
+from dataclasses import astuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.errors import first_few
+from ssl_toolbox.probe.active_learning import diverse_batch
+from ssl_toolbox.probe.classifier import FeatureClassifier
+from ssl_toolbox.probe.multi_label import SetSolution
+from ssl_toolbox.probe.notices import notices_of
+from ssl_toolbox.probe.pca import CHUNK_ROWS
+from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.probe.zero_shot import weight_of_names
+from ssl_toolbox.project.collection import Collection
+from ssl_toolbox.project.findings import LabelIssue
+from ssl_toolbox.project.labels import Labels
+from ssl_toolbox.project.table import Table
+
+_LABELS_THAT_OUTWEIGH_NAMES = 10  # in each class
+
+
+class Result:
+    """Fills a blank `table` for the images `rows`.
+
+    Attributes:
+        solution: None until two classes have a label. Its rows are positions in `rows`.
+        crowd: the solution, if it comes from annotators' votes.
+    """
+
+    def __init__(
+        self, collection: Collection, labels: Labels, table: Table, rows: np.ndarray, classifier: FeatureClassifier
+    ) -> None:
+        self.collection, self.labels, self.table, self.rows = collection, labels, table, rows
+        self.features = features = collection.features_at(rows)
+        self.targets, self.class_counts = labels.targets(labels.codes[rows]), labels.class_counts()
+        self.confirmed = torch.from_numpy((labels.confirmed & (labels.codes >= 0))[rows])
+        self.solution: Solution | SetSolution | None = None
+        if np.count_nonzero(self.class_counts) < 2:
+            self.feature_index = classifier.index_of(features, len(labels.names))
+        else:
+            groups = None if collection.groups is None else collection.groups[rows]
+            classifier.fit(features, self.targets, groups, self.confirmed, range(len(labels.names)), *self._votes())
+            self.solution, self.feature_index = classifier.solution_, classifier.solution_.feature_index
+        self.crowd = self.solution if isinstance(self.solution, Solution) and collection.votes else None
+        table.scored[rows], table.duplicate_of[rows] = True, rows[self.feature_index.duplicate_of.numpy()]
+        if self.solution:
+            self._fill(self.solution)
+        self._names_weight = self._hear_names()
+
+    def to_label(self, count: int, skip: np.ndarray | None = None, typical: bool = False) -> np.ndarray:
+        """Unlabelled rows of the table, most useful first, but none that `skip` marks."""
+        skipped, solution = None if skip is None else torch.from_numpy(np.flatnonzero(skip[self.rows])), self.solution
+        if solution and not typical:
+            return self.rows[solution.to_label(count, skipped).numpy()]
+        labels = torch.from_numpy(self.labels.codes[self.rows])
+        layer_weights = solution.layer_weights if solution else None
+        return self.rows[
+            diverse_batch(self.feature_index, labels.clamp_min(NO_LABEL), count, skipped, layer_weights).numpy()
+        ]
+
+    def issues(self) -> list[LabelIssue]:
+        """The labels that look wrong, worst first."""
+        table, flagged = self.table, np.flatnonzero(self.table.flagged)
+        return [
+            LabelIssue(
+                self.collection.paths[n],
+                table.text(table.labels[n]),
+                table.text(table.suggested[n]),
+                float(table.wrong[n]),
+            )
+            for n in flagged[np.argsort(-table.wrong[flagged], kind="stable")]
+        ]
+
+    def predicted_by(self, positions: np.ndarray, logits: Tensor) -> Table:
+        """A copy of the table in which another model speaks for the unlabelled images among these of `rows`."""
+        table, rows = Table(*astuple(self.table)), self.rows[positions]
+        if self.labels.multi_label:
+            confidence, targets = logits.abs().sigmoid().prod(1), (logits > 0).long()
+        else:
+            confidence, targets = logits.softmax(1).max(1)
+        unlabeled, codes = table.labels[rows] == NO_LABEL, self.labels.codes_of(targets, table.texts)
+        table.predictions[rows[unlabeled]], table.confidence[rows[unlabeled]] = codes[unlabeled], confidence[unlabeled]
+        return table
+
+    def notices(self) -> list[str]:
+        names = self.labels.names
+        notices = notices_of(self.solution.posterior, names) if isinstance(self.solution, Solution) else []
+        if self.solution and (
+            empty := [f"'{name}'" for name, n in zip(names, self.class_counts, strict=True) if not n]
+        ):
+            notices.append(f"No image is labelled {first_few(empty)} yet, so the model never gives that answer.")
+        if (self.table.zero_shot >= 0).any():
+            notices.append(
+                "Some suggestions are model-labelled from the class names, which now count for "
+                f"{self._names_weight:.0%}. They are not answers, and the model does not learn from them."
+            )
+        return notices
+
+    def _votes(self) -> tuple[Tensor | None, Tensor | None]:
+        if not (votes := self.collection.votes):
+            return None, None
+        names = [self.labels.label_map[name] for name in self.collection.source_labels]
+        today = Labels.recoded(votes["votes"].numpy()[self.rows], names, self.labels.names)
+        today[self.labels.codes[self.rows] < 0] = NO_LABEL
+        return torch.from_numpy(today), votes["voters"][self.rows]
+
+    def _fill(self, solution: Solution | SetSolution) -> None:
+        table, rows, labeled = self.table, self.rows, self.rows[solution.rows.numpy()]
+        classes, chances = solution.top_predictions
+        if isinstance(solution, Solution):
+            table.runners_up[rows], chances = classes[:, 1], chances[:, 0]
+        table.predictions[rows] = self.labels.codes_of(solution.predictions, table.texts)
+        table.confidence[rows] = chances
+        table.frozen_predictions[:] = table.predictions
+        table.suggested[labeled] = self.labels.codes_of(solution.suggested, table.texts)
+        table.wrong[labeled], table.right[labeled] = solution.wrong, 1 - solution.wrong
+        table.flagged[labeled] = table.doubted[labeled] = solution.flagged
+        table.unknown_scores[rows], table.cv_groups[rows] = solution.unknown_scores, rows[solution.cv_groups.numpy()]
+        table.ood_groups[rows] = rows[solution.ood_groups.numpy()]
+        if crowd := self.crowd:
+            consensus, right = crowd.posterior.consensus
+            unvoted = (crowd.votes.classes != consensus[:, None]).all(1)
+            table.consensus[labeled] = consensus
+            table.right[labeled] = right
+            table.doubted[labeled] = unvoted | (right < 0.5)
+
+    def _hear_names(self) -> float:
+        """Mixes zero-shot predictions in, as far as the labels bear them out, and returns their weight."""
+        names, table, solution, weight = self.labels.names, self.table, self.solution, 1.0
+        few = len(names) > 1 and min(self.class_counts) < _LABELS_THAT_OUTWEIGH_NAMES and not self.labels.multi_label
+        if not (few and (self.targets == NO_LABEL).any() and (reader := self.collection.name_reader)):
+            return 0.0
+        output = self.features[:, -self.collection.widths[-1] :]
+        if solution:
+            given = self.targets[sample := solution.rows[:CHUNK_ROWS], None]
+            classes, chances = (each[sample] for each in solution.top_predictions)
+            by_names = reader.probabilities(output[sample], names).gather(1, given)[:, 0]
+            weight = weight_of_names(by_names, (chances * (classes == given)).sum(1))
+        for part in (self.targets == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):
+            mixed, rows = weight * reader.probabilities(output[part], names), self.rows[part.numpy()]
+            if solution:
+                mixed += (1 - weight) * solution.model.logits(self.features[part]).softmax(1)
+            table.zero_shot_confidence[rows], best = mixed.max(1)
+            table.zero_shot[rows] = np.where(best.numpy() == table.predictions[rows], NO_LABEL, best)
+        if not solution:
+            table.predictions[:], table.confidence[:] = table.zero_shot, table.zero_shot_confidence
+        return weight

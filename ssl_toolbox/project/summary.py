@@ -1,0 +1,92 @@
+"""A round's findings as figures for metrics.json, and as lines for the log."""
+
+import logging
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from ssl_toolbox.core.errors import counted, first_few
+from ssl_toolbox.probe.estimate import Effect, Estimate
+from ssl_toolbox.probe.multi_label import SetEstimate
+from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.project import folder
+from ssl_toolbox.project.findings import Findings, Tuning
+
+logger = logging.getLogger(__name__)
+
+
+def figures_of(findings: Findings) -> dict[str, Any]:
+    def as_json(value: Any) -> Any:
+        if isinstance(value, Estimate | SetEstimate | Effect | Tuning):
+            return {name: as_json(part) for name, part in vars(value).items() if name != "confusion"}
+        return value._asdict() if hasattr(value, "_asdict") else value
+
+    return {
+        "estimate": as_json(findings.estimate),
+        "coverage": [row._asdict() | {"accuracy": row.accuracy._asdict()} for row in findings.coverage],
+        "tuning": as_json(findings.tuning),
+        "noise_rate": findings.noise_rate,
+        "notices": findings.notices,
+        "class_counts": dict(zip(findings.classes, findings.class_counts, strict=True)),
+        "unlabeled": len(findings.predictions),
+        "unknown": sum(prediction.unknown_score > UNKNOWN for prediction in findings.predictions),
+        **{
+            name: len(getattr(findings, name))
+            for name in ("issues", "duplicates", "leaks", "unreadable", "answers_aside")
+        },
+    }
+
+
+def log_summary(findings: Findings, out: Path) -> None:
+    if not findings.has_model:
+        logger.info("There is no model yet, as that takes a label in two classes.")
+    elif (estimate := findings.estimate) is None:
+        logger.info("There are too few labels to estimate the accuracy.")
+    elif isinstance(estimate, SetEstimate):
+        logger.info("Estimated share of images with every label right: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
+        logger.info("Cross-validated mAP, against the given labels: %.1f.", estimate.mean_average_precision)
+    else:
+        logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
+    if tuning := findings.tuning:
+        logger.info(
+            "Fine-tuning against the frozen model, on %s validation labels: %+.1f points (%+.1f to %+.1f). %s",
+            *(f"{tuning.held_out:,}", *tuning.gain),
+            f"The {'tuned' if tuning.kept else 'frozen'} model is saved, and the estimate is of that one.",
+        )
+    if isinstance(estimate := findings.estimate, Estimate):
+        for name, effect in (("The unlabelled images", estimate.unlabeled), ("Cleaning the labels", estimate.cleaning)):
+            if effect is not None:
+                verdict = {"unclear": "made no clear difference", "hurt": "hurt, so the model does without"}
+                words = verdict.get(effect.verdict, effect.verdict)
+                logger.info("%s %s: %+.1f points (%+.1f to %+.1f).", name, words, *effect.gain)
+    for name, figures in (("validation", findings.val or {}), ("test", findings.test or {})):
+        if "top1" in figures:
+            logger.info("On the %s set: %.1f%% right.", name, figures["top1"])
+        elif "mAP" in figures:
+            logger.info("On the %s set: mAP %.1f.", name, figures["mAP"])
+    if findings.open_votes:
+        undecided = counted(len(findings.open_votes), "image needs", "images need")
+        logger.info("%s another vote: see %s.", undecided, out / folder.TO_VOTE)
+    if findings.rounds and (lead := findings.rounds[-1].lead):
+        logger.info("Against the round before, on the same labels: %+.1f points (%+.1f to %+.1f).", *lead)
+    for notice in findings.notices:
+        logger.warning("%s", notice)
+    if aside := findings.answers_aside:
+        kept = counted(len(aside), "answer is", "answers are")
+        logger.info(
+            "%s kept aside, for pictures that are gone or edited: %s.", kept, first_few(path for path, _ in aside)
+        )
+    if findings.leaks:
+        leaks = counted(len(findings.leaks), "validation or test image")
+        logger.warning("Data leakage: the training set has near-duplicates of %s, so that accuracy is too high.", leaks)
+    if findings.has_model:
+        suspects = counted(len(findings.issues), "label looks", "labels look")
+        logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)
+    if findings.to_label:
+        logger.info("Label %s next: %s.", counted(len(findings.to_label), "image"), out / folder.TO_LABEL)
+    logger.info("The report is %s.", out / folder.REPORT)
+    if (findings.issues or findings.to_label) and "Backbone" in findings.recipe:
+        command = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe keeps single quotes
+        logger.info("To review and label in the browser: %s", command(["ssl-toolbox", "review", str(out)]))
