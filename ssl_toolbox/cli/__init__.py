@@ -1,6 +1,7 @@
 """Argument parsing and printing. Each command imports what it needs when it runs, so `--help` is instant."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (fitting, review, deploying, training, comparing, inspecting, distillation, faces, listing):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
+    gc.set_threshold(50_000)  # or a record for each image sets off one fruitless collection after another
     try:
         options.run(options)
     except ToolboxError as error:

@@ -90,9 +90,10 @@ def _load(path: Path) -> dict[str, Any]:
 
 def leave_out_shared(path: Path, lender: Path, prefix: str) -> None:
     """Rewrites a checkpoint without its weights under `prefix` that `lender`, one folder up or beside, holds too."""
-    content, theirs = read_checkpoint(path), read_checkpoint(lender)["state_dict"]
-    own = {name: _digest(values) for name, values in content["state_dict"].items() if name.startswith(prefix)}
-    shared = {name: digest for name, digest in own.items() if name in theirs and _digest(theirs[name]) == digest}
+    content = read_checkpoint(path)
+    theirs = torch.load(lender, "cpu", weights_only=True, mmap=True)["state_dict"]  # damaged weights merely differ
+    own = {name: values for name, values in content["state_dict"].items() if name.startswith(prefix)}
+    shared = {name: _digest(own[name]) for name in own if name in theirs and own[name].equal(theirs[name])}
     if shared and list(content["networks"]) == ["model"]:
         for state in (content["state_dict"], content["networks"]["model"]):
             for name in shared:

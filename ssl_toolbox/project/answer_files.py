@@ -200,7 +200,7 @@ class AnswerFiles:
             table, rows = self._last_round
             if moved := _picture_in(table, rows.get(written)):
                 return moved
-        if (row := self._rows.get(self._moved.now(path))) is not None:
+        if (row := self._rows.get(path if path in self._rows else self._moved.now(path))) is not None:
             return inventory.answer(row, None)
         key = content_key(path).hex() if os.path.isfile(path) else f"missing {written}"
         return Answer(key, 0, written, None)

@@ -46,8 +46,9 @@ class Collection:
         unreadable: the reason, by row. Some only show when the features are computed.
     """
 
-    def __init__(self, config: dict[str, Any], memo: Path, keep: bool) -> None:
-        self.section, self.model = config["data"], config["model"]
+    def __init__(self, config: dict[str, Any], memo: Path, keep: bool, backbone: "Backbone | None" = None) -> None:
+        """`backbone` is that of an earlier round, which spares loading it again."""
+        self.section, self.model, self._earlier = config["data"], config["model"], backbone
         self.multi_label, self.has_images = self.section["multi_label"], self.section["type"] != "Features"
         self.device, splits = select_device(config["train"]["device"]), self._read_splits()
         self.records: list[Record] = list(splits["train"].records)
@@ -96,10 +97,16 @@ class Collection:
 
     @cached_property
     def encoder(self) -> Encoder:
-        encoder = encoder_for(self.model["backbone"], self.model["image_size"], self.count, self.device)
-        where = self.device.type.upper()
-        logger.info("Backbone: %s, pretrained, at %d px on %s.", self.model["backbone"], encoder.image_size, where)
+        name, size, earlier = self.model["backbone"], self.model["image_size"], self._earlier
+        if earlier and (earlier.name, earlier.encoder.image_size) == (name, size):
+            return earlier.encoder.to(self.device)
+        encoder = encoder_for(name, size, self.count, self.device)
+        logger.info("Backbone: %s, pretrained, at %d px on %s.", name, encoder.image_size, self.device.type.upper())
         return encoder
+
+    @property
+    def backbone(self) -> "Backbone":
+        return Backbone(self.encoder, self.model["backbone"])
 
     @cached_property
     def name_reader(self) -> NameReader | None:
@@ -110,9 +117,8 @@ class Collection:
         """Those of an unreadable image are zeros."""
         rows = [row for row in range(len(self.files)) if row not in self.unreadable]
         reading = Reading(self.encoder.image_size, self.section["squash_beyond"], self.pixel_range)
-        backbone = _Backbone(self.encoder, self.model["backbone"])
         may_reduce = self.section["feature_precision"] == "auto"
-        found = on_every_rank(extracted, [self.files[row] for row in rows], backbone, reading, may_reduce)
+        found = on_every_rank(extracted, [self.files[row] for row in rows], self.backbone, reading, may_reduce)
         self.unreadable |= {rows[position]: reason for position, reason in found.unreadable.items()}
         if not self.unreadable:
             return found.values
@@ -163,7 +169,7 @@ class Collection:
 
 
 @dataclass
-class _Backbone:
+class Backbone:
     """Gives the encoder. It travels as its name, from which another rank loads its own."""
 
     encoder: Encoder
@@ -173,12 +179,8 @@ class _Backbone:
         return self.encoder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (
-            _on_own_device,
-            self.name,
-            self.encoder.image_size,
-            next(self.encoder.parameters()).device.type,
-        )
+        kind = next(self.encoder.parameters()).device.type
+        return partial, (_on_own_device, self.name, self.encoder.image_size, kind)
 
 
 def _on_own_device(name: str, image_size: int, kind: str) -> Encoder:

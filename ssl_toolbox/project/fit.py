@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ssl_toolbox.engine.hardware.kernels import configured_device, configured_ke
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.training import Result
 from ssl_toolbox.project.answer_files import Corrections
+from ssl_toolbox.project.collection import Backbone
 from ssl_toolbox.project.findings import Findings
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.spelling import near_misses
@@ -32,6 +33,7 @@ class FitResult(Result):
     _predictor: Predictor | None = field(default=None, compare=False)
     _report: str = field(default="", compare=False)
     _ask: Ask | None = field(default=None, compare=False)
+    _backbone: Backbone | None = field(default=None, compare=False)
 
     def predict(self, inputs: Inputs) -> list[str]:
         """The likeliest class of each file, image or feature vector."""
@@ -49,7 +51,7 @@ class FitResult(Result):
         """Another round in the same folder, with these answers too: paths or row numbers, and a class or "drop"."""
         self._require_first_rank()
         with transcript(), launcher.acting_alone():
-            return _round(self.out, self._ask, corrections=corrections)
+            return _round(self.out, self._ask, corrections=corrections, loaded=self._backbone)
 
     def _model(self) -> Predictor:
         self._require_first_rank()
@@ -124,7 +126,7 @@ def fit(
     train = load_config({}, overrides or "")["train"]
     with transcript(), configured_device(train) as device, collectives.process_group(device):
         return led_by_first_rank(
-            lambda: _round(**arguments), lambda own: replace(own, _predictor=None, _report="", _ask=None)
+            lambda: _round(**arguments), lambda own: FitResult(own.out, own.checkpoint, own.metrics, own.findings)
         )
 
 
@@ -138,4 +140,4 @@ def _round(out: Path, ask: Ask | None, **arguments: Any) -> FitResult:
         result = project.solve(project.prepare(finetuning=True))
         saved = project.save(result)
         project.answer_files.take_typed()  # whatever was saved meanwhile, for the next round
-    return FitResult(out, *saved, ask)
+    return FitResult(out, *saved, ask, project.collection.backbone if project.collection.has_images else None)

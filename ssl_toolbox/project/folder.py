@@ -172,7 +172,7 @@ def _keep_one_backbone(out: Path, archive: Path) -> None:
     """It is nearly all of a checkpoint's size. A round without settings stays as it is."""
     if (archive / SETTINGS).exists() and (archive / LATEST).exists() and (out / LATEST).exists():
         twins = (archive / BEST).exists() and (archive / BEST).samefile(archive / LATEST)
-        with suppress(CheckpointError, RunFolderError):  # then it merely stays large
+        with suppress(CheckpointError, RunFolderError, RuntimeError, OSError):  # then it merely stays large
             leave_out_shared(archive / LATEST, out / LATEST, "encoder.")
         if twins:
             link_best(archive)

@@ -5,6 +5,7 @@ import logging
 import os
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,10 +45,10 @@ class Inventory:
 
     def __init__(self, out: Path, collection: Collection, log: AnswerLog) -> None:
         self._collection, self._log, self.relative = collection, log, paths_from(out)
-        self._file, self._stored = out / INVENTORY, {}
-        with suppress(OSError, ValueError):  # without it, no move is noticed
-            self._stored = json.loads(self._file.read_bytes())
-        before = {key: [Place(*each) for each in places] for key, places in self._stored.items()}
+        self._file, before = out / INVENTORY, {}
+        with suppress(OSError, ValueError, TypeError):  # without it, no move is noticed
+            before = {key: [Place(*each) for each in own] for key, own in json.loads(self._file.read_bytes()).items()}
+        self._stored = before
         self.rows_of: dict[str, list[int]] = {}
         for row, file in enumerate(collection.files[: collection.count]):
             self.rows_of.setdefault(file.key, []).append(row)
@@ -69,9 +70,13 @@ class Inventory:
         for key, rows in self.rows_of.items():
             self._place(key, rows, before.get(key, []))
 
+    @cached_property
+    def paths(self) -> list[str]:
+        """Of each row, as the project's files write them."""
+        return [self.relative(path) for path in self._collection.paths[: self._collection.count]]
+
     def answer(self, row: int, label: list[int] | str | None, cell: tuple[str, str] | None = None) -> Answer:
-        file = self._collection.files[row]
-        return Answer(file.key, self.copies[row], self.relative(file.path), label, cell)
+        return Answer(self._collection.files[row].key, self.copies[row], self.paths[row], label, cell)
 
     def row_of(self, key: str, copy: int) -> int | None:
         return next((row for row in self.rows_of.get(key, ()) if self.copies[row] == copy), None)
@@ -91,13 +96,16 @@ class Inventory:
             log.append(VIA, (self.answer(row, self.given[row]) for row in rows))
 
     def write(self) -> None:
-        if (places := {key: [list(each) for each in own] for key, own in self.places.items()}) != self._stored:
+        if self.places != self._stored:
             with atomic_write(self._file) as file:
-                file.write(json.dumps(places, sort_keys=True).encode())
-            self._stored = places
+                file.write(json.dumps(self.places, sort_keys=True).encode())
+            self._stored = self.places
 
     def _place(self, key: str, rows: list[int], before: list[Place]) -> None:
         paths, has_twins = self._collection.paths, len(rows) > 1 or len(before) > 1
+        if not has_twins and before == [(paths[rows[0]], self.given[rows[0]], True, 0)]:  # as nearly all are
+            self.places[key] = before
+            return
         now = {row: Place(paths[row], self.given[row], True, _inode(paths[row]) if has_twins else 0) for row in rows}
         dropped = [self._log.is_dropped(key, copy) for copy in range(len(before))]
         free = sorted(range(len(before)), key=lambda copy: (not before[copy].present, dropped[copy]))

@@ -22,7 +22,7 @@ from ssl_toolbox.project import folder
 from ssl_toolbox.project.answer_files import AnswerFiles, Corrections, adopt_classes, lenders_of
 from ssl_toolbox.project.answer_log import AnswerLog
 from ssl_toolbox.project.classes import find
-from ssl_toolbox.project.collection import Collection
+from ssl_toolbox.project.collection import Backbone, Collection
 from ssl_toolbox.project.findings import Findings
 from ssl_toolbox.project.finetuning import save_finetuned
 from ssl_toolbox.project.frozen import frozen_recipe, save_frozen
@@ -59,11 +59,18 @@ class Project:
 
     Args:
         writable: the caller holds the folder. Otherwise nothing in it changes.
+        loaded: the backbone of an earlier round.
         changes: the arguments of `ProjectSettings.changed`.
     """
 
     def __init__(
-        self, out: Path, writable: bool, corrections: Corrections = (), classes: Sequence[str] = (), **changes: Any
+        self,
+        out: Path,
+        writable: bool,
+        corrections: Corrections = (),
+        classes: Sequence[str] = (),
+        loaded: Backbone | None = None,
+        **changes: Any,
     ) -> None:
         self.out, self._writable, stored = out, writable, ProjectSettings.read(out)
         self.settings = settings = stored.changed(out, unsorted=bool(classes) or None, **changes)
@@ -74,7 +81,7 @@ class Project:
         self.classifier = cast(Propagation, build_trainer(self.config["train"]["trainer"])).classifier(
             self.config["seed"]
         )
-        self.collection = Collection(self.config, out / folder.CACHE / "files.json", writable)
+        self.collection = Collection(self.config, out / folder.CACHE / "files.json", writable, loaded)
 
         self.log = log = AnswerLog(out / folder.ANSWERS)
         if folder.manifest(out) and not (out / folder.ANSWERS).exists():

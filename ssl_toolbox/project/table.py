@@ -76,11 +76,9 @@ class Table:
             "right": np.ones(count, np.float32),
         }
         columns = {name: values.copy() for names, values in kinds.items() for name in names.split()}
-        files, copies = collection.files[:count], np.array(inventory.copies)
-        paths, keys = [inventory.relative(file.path) for file in files], [file.key for file in files]
-        return cls(
-            paths, keys, list(labels.texts), labels.numbers, copies, confirmed=labels.confirmed.copy(), **columns
-        )
+        columns |= {"copies": np.array(inventory.copies), "confirmed": labels.confirmed.copy()}
+        keys = [file.key for file in collection.files[:count]]
+        return cls(inventory.paths, keys, list(labels.texts), labels.numbers, **columns)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

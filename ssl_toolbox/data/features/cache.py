@@ -139,7 +139,8 @@ class _Reader:
         self._try_elsewhere(self._load, [self._image_of[key] for key in failures if key not in self._failures])
         present = {position: key for position, key in self._keys.items() if table.has(key)}
         failed = {position: failures[key] for position, key in self._keys.items() if position not in present}
-        values, positions = table.rows(list(present.values())), torch.tensor(list(present), dtype=torch.long)
+        keys, positions = list(present.values()), torch.tensor(list(present), dtype=torch.long)
+        values = table.values if keys == self.distinct else table.rows(keys)  # which would copy them all
         return Features(torch.from_numpy(values), positions, dict(sorted((self._keyless | failed).items())))
 
     def _try_elsewhere(self, read: Callable[[Any], Any], failed: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -120,18 +120,18 @@ def merge_unlabeled_images(splits: Mapping[str, Split]) -> dict[str, Split]:
         train = merged["train"]
         listed = {os.path.abspath(record.path) for record in train.records}
         evaluated = {os.path.abspath(each.path) for name in merged.keys() - {"train"} for each in merged[name].records}
-        new = [record for record in unlabeled.records if os.path.abspath(record.path) not in listed]
-        if tested := sum(os.path.abspath(record.path) in evaluated for record in new):
+        pool = {os.path.abspath(record.path): record for record in unlabeled.records}
+        if tested := len((pool.keys() - listed) & evaluated):
             logger.warning(
                 "%s: left out %s for evaluation.", unlabeled.origin, counted(tested, "image that is", "images that are")
             )
-        new = [record for record in new if os.path.abspath(record.path) not in evaluated]
+        new = [record for path, record in pool.items() if path not in listed and path not in evaluated]
         if not unlabeled.records:
             logger.warning("%s holds no images.", unlabeled.origin)
         if any(record.label for record in new):
             logger.warning("%s is given as unlabelled, so the labels in it are not used.", unlabeled.origin)
         merged["train"] = Split(
-            train.origin, [*train.records, *(replace(record, label=None, votes=()) for record in new)]
+            train.origin, [*train.records, *(Record(record.path, None, record.group, record.line) for record in new)]
         )
     return merged
 

@@ -63,9 +63,11 @@ def find_splits(root: str | Path) -> dict[str, Path]:
     for folder in folders:
         if (split := _SPLIT_OF.get(folder.name.lower())) is None:
             continue
-        inside = {subfolder.name for subfolder in _subfolders(folder)}
-        holds_classes = bool(inside & classes if classes else inside) or _is_listed(folder, bool(classes))
-        if (split == "unlabeled" or holds_classes) and splits.setdefault(split, folder) != folder:
+        inside = set() if split == "unlabeled" else {subfolder.name for subfolder in _subfolders(folder)}
+        holds_classes = (
+            split == "unlabeled" or bool(inside & classes if classes else inside) or _is_listed(folder, bool(classes))
+        )
+        if holds_classes and splits.setdefault(split, folder) != folder:
             raise DataError(f"{root} has two {split} folders, {splits[split].name} and {folder.name}. Merge them.")
     if "train" in splits and listings(root) and not listings(splits["train"]) and len(_subfolders(splits["train"])) < 2:
         del splits["train"]  # train/images/, which the list in the root labels

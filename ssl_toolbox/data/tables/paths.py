@@ -171,8 +171,10 @@ def paths_from(folder: Path) -> Callable[[str], str]:
         return Path(os.path.relpath(parent, base)).as_posix()
 
     def relative(path: str) -> str:
+        if not os.path.isabs(path):
+            return path
         parent, name = os.path.split(path)
-        return f"{way_to(parent)}/{name}" if os.path.isabs(path) else path
+        return f"{way_to(parent)}/{name}"
 
     return relative
 

@@ -8,8 +8,9 @@ import shutil
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Integral, Real
 from pathlib import Path
+
+import numpy as np
 
 from ssl_toolbox.core.files import atomic_write
 
@@ -59,9 +60,9 @@ def printable(text: str) -> str:
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, Real) and not isinstance(value, Integral):
-        return f"{float(value):.4f}"
-    if value is None or isinstance(value, Integral):
+    if isinstance(value, float | np.floating):
+        return f"{value:.4f}"
+    if value is None or isinstance(value, int | np.integer):
         return value
     text = printable(str(value))
     return f"'{text}" if FORMULA.match(text) else text

@@ -4,6 +4,7 @@ import base64
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from heapq import nlargest
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -35,6 +36,11 @@ class Excerpt(NamedTuple, Generic[Item]):
 
 def report_page(findings: Findings, pixel_range: PixelRange | None = None) -> str:
     """Its size is bounded whatever the number of images and classes."""
+    return _template().render(fit=findings, **_lists(findings, pixel_range), **_charts(findings))
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -43,8 +49,7 @@ def report_page(findings: Findings, pixel_range: PixelRange | None = None) -> st
         lstrip_blocks=True,
     )
     environment.filters |= {"count": "{:,}".format, "clip": _clip, "name": _name, "file": _file}
-    lists = _lists(findings, pixel_range)
-    return environment.get_template("report.html").render(fit=findings, **lists, **_charts(findings))
+    return environment.get_template("report.html")
 
 
 def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, object]:
