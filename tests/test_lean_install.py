@@ -7,7 +7,7 @@ from support.harness import tiny
 from support.paths import ROOT
 
 ABSENT = [
-    *("chardet", "cv2", "flask", "huggingface_hub", "matplotlib", "mmcv", "sentencepiece"),
+    *("cv2", "flask", "huggingface_hub", "matplotlib", "mmcv", "sentencepiece"),
     *("tensorboard", "timm", "transformers", "waitress", "werkzeug"),
 ]
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ssl_toolbox.cli import comparing, deploying, distillation, faces, fitting, inspecting, listing, review, training
+from ssl_toolbox.cli.options import with_own_remedies
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import Interrupted, ToolboxError
 
@@ -28,19 +29,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ToolboxError as error:
         if os.environ.get("SSL_TOOLBOX_DEBUG"):
             raise
-        _report(error)
+        _report(error, with_own_remedies(str(error), options))
         return error.exit_status
     except KeyboardInterrupt:
-        _report(Interrupted("stopped at once, without saving.", signal.SIGINT))
+        _report(Interrupted("", signal.SIGINT), "stopped at once, without saving.")
         return 128 + signal.SIGINT
     return 0
 
 
-def _report(error: ToolboxError) -> None:
+def _report(error: ToolboxError, message: str) -> None:
     if launcher.local_rank():
         if isinstance(error, Interrupted):
             return
         # Usually every rank meets the same error. The launcher ends the others once the first has reported it.
         time.sleep(5)
     with suppress(OSError):
-        print(error if isinstance(error, Interrupted) else f"error: {error}", file=sys.stderr)
+        print(message if isinstance(error, Interrupted) else f"error: {message}", file=sys.stderr)

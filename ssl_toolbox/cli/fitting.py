@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from ssl_toolbox.cli.options import add_command, add_overrides, keywords_of, overrides_of
+from ssl_toolbox.cli.options import READING, add_command, add_overrides, add_reading, keywords_of, overrides_of
 from ssl_toolbox.core.errors import UserError
 
 
@@ -22,9 +22,6 @@ def add_commands(commands: Any) -> None:
     )
     fit.add_argument("--remove", action="append", metavar="PATH", help="a batch, the test set or a folder to leave out")
     fit.add_argument("--finetune", type=_blocks, metavar="N|all|lora", help="also train the last N blocks, or adapters")
-    fit.add_argument("--classes", nargs="+", default=[], metavar="NAME", help="classes that have no label yet")
-    fit.add_argument("--multi-label", action=argparse.BooleanOptionalAction, help="an image may have several labels")
-    fit.add_argument("--root", metavar="DIR", help="the folder that a list's paths start from")
     fit.add_argument(
         "--try-backbones", nargs="+", metavar="NAME[:PX]", help="fit nothing, but compare these on the labelled images"
     )
@@ -59,10 +56,12 @@ def add_commands(commands: Any) -> None:
         command.add_argument("--backbone", help="a timm or Hugging Face name, or a folder (default: DINOv2-small)")
         command.add_argument("--image-size", type=int, metavar="PX", help="default: chosen for the data and hardware")
         command.add_argument("--seed", type=int, help="default: 0")
+        command.add_argument("--classes", nargs="+", metavar="NAME", help="new classes, or those with unclear names")
+        add_reading(command)
 
 
 def _fit(options: argparse.Namespace) -> None:
-    keywords = keywords_of(options, "test", "unlabeled", "classes", "multi_label", "root") | _shared(options)
+    keywords = keywords_of(options, "test", "unlabeled") | _shared(options)
     keywords |= keywords_of(options, "add", "add_unlabeled", "remove")
     if options.try_backbones and options.finetune:
         raise UserError("--try-backbones compares frozen backbones. Remove --finetune until you have chosen one.")
@@ -101,7 +100,7 @@ def _audit(options: argparse.Namespace) -> None:
 
 def _shared(options: argparse.Namespace) -> dict[str, Any]:
     """Those that were given. A project keeps its own for the others."""
-    keywords = keywords_of(options, "corrections", "backbone", "image_size", "seed")
+    keywords = keywords_of(options, "corrections", "backbone", "image_size", "seed", "classes", *READING)
     keywords["overrides"] = overrides_of(options) if options.other_args else None
     return {name: value for name, value in keywords.items() if value is not None}
 

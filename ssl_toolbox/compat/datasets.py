@@ -142,6 +142,7 @@ def _source(splits: dict[str, Split], check_images: bool, min_classes: int) -> S
         unseen_test_classes=True,
         merge_unlabeled=False,
         corrections=(),
+        leaks="keep",
     )
     source.unseen_test_classes = False
     if len(source.classes) < min_classes and all(map(is_class_number, source.classes)):

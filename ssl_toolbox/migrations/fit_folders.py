@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,9 @@ def old_settings(folder: Path, plan: Mapping[str, Any]) -> dict[str, Any]:
     settings |= {key: section[key] for key in ("test", "root", "multi_label", "unsorted") if key in section}
     settings |= {"unlabeled": unlabeled} if isinstance(unlabeled, str) else {"added_unlabeled": unlabeled}
     settings |= {"added": section.get("more", []), "removed": section.get("exclude", [])}
+    with suppress(OSError, ValueError, KeyError):  # its classes stay classes, whatever their names may suggest today
+        names = [*json.loads((folder / METRICS).read_bytes())["class_counts"], *plan.get("renamed", {})]
+        settings["classes"] = [name for name in names if not re.fullmatch(r"(?i)_?unlabell?ed|no_label", name)]
     pixel_range = None if section.get("pixel_range") == "auto" else section.get("pixel_range")
     return settings | {"origin": plan.get("origin", data), "data": data, "pixel_range": pixel_range}
 

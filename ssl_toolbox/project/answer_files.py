@@ -15,6 +15,8 @@ from ssl_toolbox.data.in_memory.labels import label_text, plain
 from ssl_toolbox.data.tables.corrections import (
     DROP,
     REVIEWED,
+    Accepts,
+    Ask,
     ClassNames,
     Correction,
     add_answer,
@@ -49,8 +51,11 @@ class Typed(NamedTuple):
 
 
 class AnswerFiles:
-    def __init__(self, out: Path, collection: Collection, inventory: Inventory, log: AnswerLog) -> None:
+    def __init__(
+        self, out: Path, collection: Collection, inventory: Inventory, log: AnswerLog, ask: Ask | None
+    ) -> None:
         self._out, self._collection, self._inventory, self._log = out, collection, inventory, log
+        self._ask, self._reading = ask, (collection.section.get("encoding"), collection.section.get("sheet"))
         self._identity, self._read_at = identities(), dict[Path, int]()
 
     def take_typed(self) -> None:
@@ -80,7 +85,7 @@ class AnswerFiles:
 
     def _take_file(self, file: Path, home: Path | None) -> None:
         """`home` is the round that wrote the file, if that is known. Its paths mean the pictures of that time."""
-        sheet, typed = read_table(file, self._out if home else None), list[Typed]()
+        sheet, typed = read_table(file, self._out if home else None, *self._reading), list[Typed]()
         has_all_labels = {"source", "confidence", "label"} <= set(sheet.columns)
         if not has_all_labels:
             require_answers(sheet)
@@ -107,9 +112,11 @@ class AnswerFiles:
                 typed.append(Typed(written, text, f"{file}, line {row.line}", about))
         if not typed and not home:
             logger.warning("%s changes nothing: no row has an answer in its 'label' column.", file)
-        self._take(
-            file.name, typed, source, lenient=bool(home) or file.name in (folder.CORRECTIONS, REVIEWED), saved=file
-        )
+        is_gathered = file.name in (folder.CORRECTIONS, REVIEWED)
+        # An earlier release has accepted the classes in its files, and the first answers have no class to go by.
+        accepts: Accepts = "known" if self._log.classes.names else "plausible"
+        accepts = "any" if is_gathered and folder.is_fit_folder(file.parent) and not table else accepts
+        self._take(file.name, typed, accepts, source, lenient=bool(home) or is_gathered, saved=file)
 
     def _take_mapping(self, answers: Any) -> None:
         """A key is a path, or a position in data that came from Python."""
@@ -128,7 +135,7 @@ class AnswerFiles:
             else:
                 raise DataError(f"{place} names no image. Give its path.")
             typed.append(Typed(path, text, place, self._picture_at(path)))
-        self._take("Python", typed)
+        self._take("Python", typed, "plausible")
 
     def _take_project(self, other: Path, log: AnswerLog) -> None:
         """The answers that stand in another project's log."""
@@ -141,10 +148,16 @@ class AnswerFiles:
                 )
                 typed.append(Typed(f"{answer.key} {answer.copy} {answer.label == DROP}", text, str(other), answer))
         logger.info("The answers in %s apply too.", other)
-        self._take(other.name, list({each.written: each for each in typed}.values()), source, lenient=True)
+        self._take(other.name, list({each.written: each for each in typed}.values()), "any", source, lenient=True)
 
     def _take(
-        self, via: str, typed: Sequence[Typed], source: str = "", lenient: bool = False, saved: Path | None = None
+        self,
+        via: str,
+        typed: Sequence[Typed],
+        accepts: Accepts,
+        source: str = "",
+        lenient: bool = False,
+        saved: Path | None = None,
     ) -> None:
         log, classes, multi_label = self._log, self._log.classes, self._collection.multi_label
         typed = [each for each in typed if self._is_new(each, source, None if lenient else saved)]
@@ -154,7 +167,7 @@ class AnswerFiles:
                 raise DataError(f"{problem} If the images have moved, correct the paths.")
             logger.warning("Kept aside, as %s", problem)
         known, said = classes.spellings(), dict[tuple[str, int], Correction]()
-        names = ClassNames(known)
+        names = ClassNames(known, (), accepts, self._ask)
         meant_by = names.set_meant_by if multi_label else names.meant_by
         texts = []
         for each in typed:
@@ -162,6 +175,7 @@ class AnswerFiles:
             texts.append(each.text and meant_by(answer))
             if each.text and saved:  # identical files share a label, so two rows about them must agree
                 add_answer(said, (each.about.key, each.about.copy if texts[-1] is None else -1), answer)
+        names.refuse_unknown("Give a new class to fit in `classes`.")
         new = classes.numbered(name for name in names.numbers if name not in known)
         answers = []
         for each, text in zip(typed, texts, strict=True):

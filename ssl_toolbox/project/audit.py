@@ -48,6 +48,7 @@ def audit(
     fill: Literal["relabel", "drop"] | None = None,
     seed: int = 0,
     overrides: str = "",
+    **reading: Any,
 ) -> list[LabelIssue]:
     """The labels that look wrong, worst first.
 
@@ -58,6 +59,7 @@ def audit(
             "dynamics" takes the margins that a run recorded while it trained, and is the default for a run.
         fill: answer every row of the file, with the suggested label or with `drop`, so that it can serve as
             `data.corrections` unreviewed.
+        reading: those of `fit`'s arguments that say how to read a folder or a list, such as `label_column`.
     """
     target = Path(target).expanduser()
     if fill not in (None, "relabel", "drop") or (fill and out is None):
@@ -66,11 +68,13 @@ def audit(
         file = None if out is None else _free_file(Path(out).expanduser())
         checkpoint = target / LATEST if target.is_dir() else target
         is_run = checkpoint.name.endswith(".pth.tar") and checkpoint.exists()
+        if is_run and reading and not is_fit_folder(target):
+            raise UserError(f"a run reads its data as its config says. Remove `{next(iter(reading))}`.")
         if is_run and seed:
             raise UserError("a run is audited with its own seed, which decides its labels. Remove --seed.")
         if is_fit_folder(target) and method != "dynamics" and cfg is None:
             changes = dict(corrections=corrections, backbone=backbone, image_size=image_size, overrides=overrides)
-            project = Project.read(target, **changes)
+            project = Project.read(target, **changes, **reading)
             issues = project.solve().issues()
         elif is_run:
             with opened(checkpoint, cfg, overrides) as (stored, config):
@@ -79,7 +83,7 @@ def audit(
             raise UserError(f"{target} is not a run, so it has no training dynamics or config. Train first.")
         else:
             records = {"type": "RecordIO", "root": str(target)} if holds_records(target) else None
-            section = records or ProjectSettings().changed(Path(), data=target).data_section()
+            section = records or ProjectSettings().changed(Path(), data=target, **reading).data_section()
             issues = _by_features(
                 load_config({"data": section, "seed": seed}, overrides), corrections, backbone, image_size
             )

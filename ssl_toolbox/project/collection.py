@@ -18,22 +18,18 @@ from ssl_toolbox.data.features.extraction import extracted
 from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.data.images.identity import ImageFile, identify_files
 from ssl_toolbox.data.images.pixel_range import choose_range
-from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_images, scorable, warn_of_leaks
+from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_images, scorable, without_leaks
 from ssl_toolbox.data.sources.features import read_vectors
-from ssl_toolbox.data.sources.origins import Split, read_splits
-from ssl_toolbox.data.tables.folders import folder_classes
-from ssl_toolbox.data.tables.paths import as_list
+from ssl_toolbox.data.sources.origins import READING_KEYS, Split, read_splits
 from ssl_toolbox.data.tables.rows import Record, names_in
 from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
 from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.models.encoders.class_names import NameReader
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.probe.duplicates import find_leaks
-from ssl_toolbox.project.recipe import READING_KEYS, encoder_for
+from ssl_toolbox.project.recipe import encoder_for
 
 logger = logging.getLogger(__name__)
-
-_OTHERS = ("unlabeled", "val", "test")
 
 
 class Collection:
@@ -42,6 +38,7 @@ class Collection:
     Attributes:
         paths: absolute ones, or the row numbers of feature vectors.
         source_labels: the names that training folders and lists use, which need not be those of the classes.
+        empty_classes: among unsorted images, a folder names a class before it has an image.
         evaluated: for "val" and "test", where there is one, its origin and its rows.
         unreadable: the reason, by row. Some only show when the features are computed.
     """
@@ -51,12 +48,19 @@ class Collection:
         self.section, self.model, self._earlier = config["data"], config["model"], backbone
         self.multi_label, self.has_images = self.section["multi_label"], self.section["type"] != "Features"
         self.device, splits = select_device(config["train"]["device"]), self._read_splits()
+        if self.has_images:
+            paths = {each.path: os.path.abspath(each.path) for split in splits.values() for each in split.records}
+            known = dict(zip(paths, identify_files(list(paths.values()), memo, keep), strict=True))
+            splits = without_leaks(splits, "drop", lambda path: known[path].key)
         self.records: list[Record] = list(splits["train"].records)
         self.count, self.evaluated = len(self.records), dict[str, tuple[str | Path, range]]()
         if not self.count:
             raise DataError(f"{splits['train'].origin} holds no images. Check the path.")
         self.source_labels = sorted(names_in(self.records, self.multi_label))
         self.annotators = annotator_names(self.records)
+        if self.section["type"] == "ImageFolder":
+            self.section["unsorted"] |= not self.source_labels
+        self.empty_classes = splits["train"].empty if self.section.get("unsorted") else ()
         self.groups = group_numbers(self.records) if any(each.group for each in self.records) else None
         self.votes: dict[str, Tensor] = {}
         if not self.multi_label and any(each.votes for each in self.records):
@@ -65,10 +69,8 @@ class Collection:
             start = len(self.records)
             self.records += scorable(splits[name]).records
             self.evaluated[name] = splits[name].origin, range(start, len(self.records))
-            if self.has_images:
-                warn_of_leaks(splits["train"], splits[name])
         if self.has_images:
-            self.files = identify_files([os.path.abspath(each.path) for each in self.records], memo, keep)
+            self.files = [known[each.path] for each in self.records]
         else:
             rows = [(each.line or 0) + self.count * (row >= self.count) for row, each in enumerate(self.records)]
             self.features = self.features[rows]
@@ -76,18 +78,6 @@ class Collection:
             self.files = [ImageFile(str(each.path), key) for each, key in zip(self.records, keys, strict=True)]
         self.paths = [file.path for file in self.files]
         self.unreadable = {row: file.problem for row, file in enumerate(self.files) if file.problem}
-
-    @cached_property
-    def empty_classes(self) -> list[str]:
-        """Among unsorted images, a folder names a class before it has an image."""
-        if not (section := self.section).get("unsorted") or section.get("nested"):
-            return []
-        others = [
-            *section["more"],
-            *section["exclude"],
-            *(each for name in _OTHERS for each in as_list(section.get(name))),
-        ]
-        return [name for name in folder_classes(section["root"], others) if name not in self.source_labels]
 
     @cached_property
     def pixel_range(self) -> tuple[float, float] | None:
@@ -155,11 +145,11 @@ class Collection:
     def _read_splits(self) -> dict[str, Split]:
         section = self.section
         if self.has_images:
-            options = {key: section[key] for key in (*READING_KEYS, "more", "exclude", "multi_label") if key in section}
+            options = {key: section[key] for key in READING_KEYS if key in section}
             options |= {"root": section["root"]} if "train" in section else {}
-            others = {name: section.get(name) for name in _OTHERS}
+            others = {name: section.get(name) for name in ("unlabeled", "val", "test")}
             return merge_unlabeled_images(read_splits(section.get("train") or section["root"], others, **options))
-        self.features, records = read_vectors(section["train"], self.multi_label)
+        self.features, records = read_vectors(section["train"], self.multi_label, exact=section["exact_labels"])
         splits = {"train": Split(section["train"], records)}
         if test := section["test"]:
             known = sorted(names_in(records, self.multi_label))

@@ -17,6 +17,7 @@ from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counte
 from ssl_toolbox.core.files import move, remedy_for
 from ssl_toolbox.core.outputs import made_folder
 from ssl_toolbox.data.tables.paths import relative_if_possible
+from ssl_toolbox.data.tables.split_names import split_named
 from ssl_toolbox.data.tables.spreadsheets import FORMULA
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.project.project import Project
@@ -24,8 +25,10 @@ from ssl_toolbox.project.table import LabelRow
 
 logger = logging.getLogger(__name__)
 
-_NO_FOLDER_NAME = re.compile(
-    r'[/\\<>:"|?*\x00-\x1f]|^\.|[. ]$|^(unlabell?ed|con|nul|prn|aux|com\d|lpt\d)$', re.IGNORECASE
+_NO_FOLDER_NAME = re.compile(r'[/\\<>:"|?*\x00-\x1f]|^\.|[. ]$|^(con|nul|prn|aux|com\d|lpt\d)$', re.IGNORECASE)
+# `datasets` would make a split of a file with such a word in its name.
+_SPLIT_WORD = re.compile(
+    r"(?<![a-zA-Z])(train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?|eval(?:uation)?)(?![a-zA-Z])"
 )
 _MISREAD_IN_CSV = re.compile(r"[-+.\d].*|na|n/a|nan|null|none|true|false", re.IGNORECASE)
 
@@ -84,7 +87,11 @@ def _current_labels(project: Project, out: Path) -> list[LabelRow]:
 
 def _check_folder_names(names: list[str]) -> None:
     folded = Counter(name.casefold() for name in names)
-    if unfit := [f"'{name}'" for name in names if _NO_FOLDER_NAME.search(name) or folded[name.casefold()] > 1]:
+    if unfit := [
+        f"'{name}'"
+        for name in names
+        if _NO_FOLDER_NAME.search(name) or split_named(name) == "unlabeled" or folded[name.casefold()] > 1
+    ]:
         raise DataError(
             f"the class {first_few(unfit)} cannot name a folder on every system. "
             "Rename it in the review page, or use --layout huggingface."
@@ -121,6 +128,8 @@ def _free_names(rows: list[LabelRow], layout: str) -> list[str]:
     numbers: dict[str, itertools.count[int]] = {}
     for row in rows:
         folder, file = row.label if layout == "folders" else "images", Path(row.path)
+        if layout == "huggingface":
+            file = file.with_stem(_SPLIT_WORD.sub(r"\1img", file.stem))
         name = f"{folder}/{file.name}"
         counter = numbers.setdefault(name.casefold(), itertools.count(2))
         while name.casefold() in names:

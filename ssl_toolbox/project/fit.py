@@ -1,7 +1,8 @@
 """`fit`: from a collection of images to a model, the labels to fix and the images to label next."""
 
 import html
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from torch import Tensor
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.distributed import collectives, launcher
 from ssl_toolbox.core.distributed.leading import led_by_first_rank
-from ssl_toolbox.core.errors import UserError
+from ssl_toolbox.core.errors import DataError, UserError
+from ssl_toolbox.data.tables.corrections import Ask
 from ssl_toolbox.deploy.trained_model import Inputs, Predictor
 from ssl_toolbox.engine.hardware.kernels import configured_device, configured_kernels
 from ssl_toolbox.engine.logging.transcript import transcript
@@ -20,9 +22,6 @@ from ssl_toolbox.project.answer_files import Corrections
 from ssl_toolbox.project.collection import Backbone
 from ssl_toolbox.project.findings import Findings
 from ssl_toolbox.project.project import Project
-from ssl_toolbox.project.spelling import near_misses
-
-Ask = Callable[[str], bool]
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,11 +46,11 @@ class FitResult(Result):
         """From 0 to 1, and above 0.5 for an out-of-distribution input."""
         return self._model().unknown_scores(inputs)
 
-    def correct(self, corrections: Corrections) -> "FitResult":
+    def correct(self, corrections: Corrections, classes: Sequence[str] = ()) -> "FitResult":
         """Another round in the same folder, with these answers too: paths or row numbers, and a class or "drop"."""
         self._require_first_rank()
         with transcript(), launcher.acting_alone():
-            return _round(self.out, self._ask, corrections=corrections, loaded=self._backbone)
+            return _round(self.out, self._ask, corrections=corrections, classes=classes, loaded=self._backbone)
 
     def _model(self) -> Predictor:
         self._require_first_rank()
@@ -95,6 +94,13 @@ def fit(
     classes: Sequence[str] = (),
     multi_label: bool | None = None,
     root: str | Path | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    exact_labels: bool | None = None,
+    nested: bool | None = None,
     ask: Ask | None = None,
 ) -> FitResult:
     """Trains on partly and imperfectly labelled images, and writes the review files and a report into `out`.
@@ -114,10 +120,12 @@ def fit(
         image_size: by default the largest that the data and the hardware afford.
         finetune: how many of the backbone's last blocks to train as well, "all", or "lora" for adapters.
         overrides: changes to the recipe, in the `--other-args` grammar. They join earlier ones, which "" clears.
-        classes: names of classes that have no label yet.
+        classes: names of new classes, and of those whose folders or labels could mean something else.
         multi_label: an image may have several labels, as joined names or columns of 0 and 1.
         root: the folder that the paths in lists start from.
-        ask: answers a yes-or-no question, such as whether a new class is a misspelt one. Without it, the report asks.
+        label_column, group_column, split_column, sheet, encoding, exact_labels, nested: as for `ImageList` and
+            `ImageFolder`. They hold for every table of the project.
+        ask: answers a yes-or-no question about an answer that names no class. Without it, such an answer is refused.
     """
     arguments = dict(locals())
     if out is None:
@@ -131,13 +139,9 @@ def fit(
 
 
 def _round(out: Path, ask: Ask | None, **arguments: Any) -> FitResult:
-    with Project.open(out, **arguments) as project, configured_kernels(project.config["train"]):
-        for miss in near_misses(labels := project.labels()) if ask else ():
-            if ask and ask(miss.question()):
-                project.log.append("terminal", merged=[(labels.numbers[miss.written], labels.numbers[miss.likely])])
-            else:
-                project.log.declare("terminal", [miss.written])
+    with Project.open(out, ask=ask, **arguments) as project, configured_kernels(project.config["train"]):
         result = project.solve(project.prepare(finetuning=True))
         saved = project.save(result)
-        project.answer_files.take_typed()  # whatever was saved meanwhile, for the next round
+        with suppress(DataError):  # which the next command reports, before any work
+            project.answer_files.take_typed()  # whatever was saved meanwhile
     return FitResult(out, *saved, ask, project.collection.backbone if project.collection.has_images else None)

@@ -29,7 +29,6 @@ class Labels:
         confirmed: marks the images that have an answer.
         numbers, name_of: the log's number for each of today's names, and today's name for every number.
         label_map: the class that each name in the user's files stands for.
-        answered_only: the classes that nothing but answers names.
         aside: the last path and the answer of each picture that is not among the training images.
     """
 
@@ -63,7 +62,6 @@ class Labels:
         }
         self.names = sorted(named.union(*map(self.split, used)))
         self.numbers = classes.current()
-        self.answered_only = set(self.names) - named - {self.label_map[n] for n in collection.source_labels}
         self.texts = list(dict.fromkeys([*self.names, *used]))
         self.codes = self.recoded(codes, list(position), self.texts)
 

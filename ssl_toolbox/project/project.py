@@ -14,6 +14,8 @@ import numpy as np
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import LATEST, METRICS
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted, first_few
+from ssl_toolbox.data.tables.corrections import Ask
+from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.rows import names_in
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.engine.checkpointing.run_folder import LOG, RunFolder
@@ -32,7 +34,7 @@ from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.recipe import check_overrides, finetuning_recipe, frozen_config
 from ssl_toolbox.project.report.page import report_page
 from ssl_toolbox.project.rounds import files_of, findings_of
-from ssl_toolbox.project.settings import ProjectSettings
+from ssl_toolbox.project.settings import ProjectSettings, several
 from ssl_toolbox.project.solving import Result
 from ssl_toolbox.project.summary import figures_of, log_summary
 from ssl_toolbox.project.table import Table
@@ -59,6 +61,7 @@ class Project:
 
     Args:
         writable: the caller holds the folder. Otherwise nothing in it changes.
+        ask: answers a yes-or-no question, such as whether an answer names a new class.
         loaded: the backbone of an earlier round.
         changes: the arguments of `ProjectSettings.changed`.
     """
@@ -70,10 +73,16 @@ class Project:
         corrections: Corrections = (),
         classes: Sequence[str] = (),
         loaded: Backbone | None = None,
+        ask: Ask | None = None,
         **changes: Any,
     ) -> None:
         self.out, self._writable, stored = out, writable, ProjectSettings.read(out)
-        self.settings = settings = stored.changed(out, unsorted=bool(classes) or None, **changes)
+        classes = [classes] if isinstance(classes, str) else list(map(str, classes))
+        changes["remove"] = [
+            *several(changes.get("remove")),
+            *_among_images(corrections, changes.get("data"), stored),
+        ]
+        self.settings = settings = stored.changed(out, unsorted=bool(classes) or None, classes=classes, **changes)
         check_overrides(changes.get("overrides") or "", settings.finetune, out)
         self.config = frozen_config(
             settings.data_section(), settings.backbone, settings.image_size, settings.seed, settings.overrides
@@ -92,14 +101,14 @@ class Project:
             log.write_to(out / folder.ANSWERS)
         for other in [out] * (not log.entries and folder.is_fit_folder(out)) + lenders_of(corrections, out):
             adopt_classes(log, other)
-        log.declare("--classes", [classes] if isinstance(classes, str) else map(str, classes))
+        log.declare("--classes", classes)
         self._check_new_batches(set(settings.added) - set(stored.added))
         self.inventory = Inventory(out, self.collection, log)
         if not self.collection.source_labels:  # the answers have yet to name the classes of the test set
             names = sorted(names_in(self.collection.records, settings.multi_label))
             log.declare("test set", [name for name in names if find(name, log.classes.spellings()) is None])
         self._note_saved(Table.read(out))
-        self.answer_files = AnswerFiles(out, self.collection, self.inventory, log)
+        self.answer_files = AnswerFiles(out, self.collection, self.inventory, log, ask)
         self.answer_files.take_typed()
         self.answer_files.take(corrections)
         if writable and folder.is_fit_folder(out):
@@ -134,7 +143,7 @@ class Project:
     def prepare(self, finetuning: bool = False) -> Labels:
         """Says what the data holds and refuses what cannot work, before the features, which may take long."""
         collection, labels, settings = self.collection, self.labels(), self.settings
-        _announce(labels)
+        _announce(labels, collection)
         if not collection.has_images and (settings.backbone or settings.image_size or settings.finetune):
             raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
         if finetuning and settings.finetune:
@@ -249,17 +258,25 @@ class Project:
                 )
 
 
-def _announce(labels: Labels) -> None:
+def _among_images(corrections: Any, data: Any, stored: ProjectSettings) -> list[str | Path]:
+    """The files of answers that lie in the data's folder, where they would be taken for its labels."""
+    data = stored.data if data is None else data
+    files = [] if hasattr(corrections, "items") or not isinstance(data, str | Path) else as_list(corrections)
+    return [file for file in files if Path(file).expanduser().resolve().parent == Path(data).expanduser().resolve()]
+
+
+def _announce(labels: Labels, collection: Collection) -> None:
     codes, counts = labels.codes[labels.codes >= NO_LABEL], labels.class_counts()
     if len(set(codes.tolist())) == 1 and codes[0] >= 0:
         raise DataError(
             f"the data has only the class '{labels.texts[codes[0]]}'. Label images of at least two "
             "classes, or give the folder that holds the unsorted images themselves."
         )
-    sizes = first_few(f"{name} {size:,}" for name, size in zip(labels.names, counts, strict=True))
+    sizes = first_few((f"{name} {size:,}" for name, size in zip(labels.names, counts, strict=True)), 30)
     logger.info(
-        "Found %s in %s%s, and %s unlabelled%s.",
+        "Found %s in %s%s, and %s unlabelled%s%s.",
         *(counted(int((codes >= 0).sum()), "labelled sample"), counted(len(counts), "class", "classes")),
         *(f" ({sizes})" * bool(counts), f"{(codes < 0).sum():,}"),
+        "" if collection.groups is None else f", in {counted(len(collection.groups.unique()), 'group')}",
         "".join(f"; {len(rows):,} set aside as '{name}'" for name, rows in labels.evaluated.items()),
     )

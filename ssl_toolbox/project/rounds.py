@@ -26,7 +26,6 @@ from ssl_toolbox.project.findings import AnnotatorRow, Findings, LabelIssue, Ope
 from ssl_toolbox.project.frozen import SavedModel
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.solving import Result
-from ssl_toolbox.project.spelling import near_misses
 from ssl_toolbox.project.table import LabelRow, Table
 
 TO_LABEL, _ROUNDS_SHOWN = 100, 8
@@ -69,7 +68,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         labeled_sets=int((table.labels >= 0).sum()) if labels.multi_label else None,
         annotators=list(_annotators(result)),
         open_votes=sorted(_open_votes(result), key=lambda each: each.confidence),
-        notices=[*(miss.notice() for miss in near_misses(labels)), *model.notices, *result.notices()],
+        notices=[*model.notices, *result.notices()],
         unresolved=isinstance(solution, Solution) and is_unresolved(solution.posterior),
         has_model=solution is not None,
         coverage=model.coverage,

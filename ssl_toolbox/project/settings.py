@@ -11,7 +11,7 @@ from ssl_toolbox.core.config.overrides import clauses_of
 from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.data.in_memory.saving import save_data
-from ssl_toolbox.data.tables.folders import holds_sorted_images
+from ssl_toolbox.data.tables.columns import ListOptions
 from ssl_toolbox.data.transforms.squash import USUAL_LIMIT
 from ssl_toolbox.migrations.fit_folders import old_settings
 from ssl_toolbox.project.folder import SETTINGS, is_fit_folder
@@ -20,6 +20,7 @@ from ssl_toolbox.project.recipe import at_size
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
+_TABLE_KEYS = ("label_column", "group_column", "split_column", "sheet", "encoding")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,15 @@ class ProjectSettings:
     removed: list[str] = field(default_factory=list)
     test: str | None = None
     root: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    exact_labels: bool = False
+    nested: bool = False
     multi_label: bool = False
+    classes: list[str] = field(default_factory=list)  # those named on purpose, whose folders are nothing else
     unsorted: bool = False
     pixel_range: list[float] | None = None
     backbone: str | None = None
@@ -63,6 +72,7 @@ class ProjectSettings:
     def changed(self, out: Path, add: Any = None, add_unlabeled: Any = None, remove: Any = None, **given: Any) -> Self:
         """With those of `fit`'s arguments that are not None. Data in memory is saved under `out`."""
         given = {name: value for name, value in given.items() if value is not None}
+        given["classes"] = list(dict.fromkeys([*self.classes, *given.get("classes", ())]))
         if "root" in given:
             given["root"] = _existing(given["root"])
         if "backbone" in given:
@@ -77,7 +87,9 @@ class ProjectSettings:
         def saved(name: str, value: Any) -> str:
             if isinstance(value, str | Path):
                 return _existing(value)
-            return str(save_data(name, value, out / "inputs", new.multi_label, new.root))
+            options = ListOptions(new.root, new.label_column, new.group_column, new.split_column)
+            options = replace(options, multi_label=new.multi_label, is_training=name == "train")
+            return str(save_data(name, value, out / "inputs", options))
 
         splits = {"data": "train", "test": "test", "unlabeled": "unlabeled"}
         paths: dict[str, Any] = {name: saved(split, given[name]) for name, split in splits.items() if name in given}
@@ -87,13 +99,15 @@ class ProjectSettings:
             paths |= {"origin": origin, "pixel_range": self.pixel_range if is_same else None}
             paths |= {"root": given.get("root")} if os.path.isdir(paths["data"]) else {}
         new = replace(new, **paths)
-        for path in _several(remove):
+        for path in several(remove):
             new = new._without(os.path.abspath(os.path.expanduser(path)))
         for name, split, batches in (("added", "train", add), ("added_unlabeled", "unlabeled", add_unlabeled)):
-            for path in (saved(split, batch) for batch in _several(batches)):
+            for path in (saved(split, batch) for batch in several(batches)):
                 new = new._with(name, path)
         for name, value in asdict(new).items() if self.data else ():
-            if name not in ("origin", "pixel_range", "unsorted") and value != (before := getattr(self, name)):
+            if name not in ("origin", "pixel_range", "unsorted", "classes") and value != (
+                before := getattr(self, name)
+            ):
                 logger.info("The setting '%s' changes from %r to %r.", name, before, value)
         return new
 
@@ -101,7 +115,11 @@ class ProjectSettings:
         """That of a config which reads the same files."""
         if not self.data:
             raise UserError("there is no project in this folder yet. Give the images to fit as well.")
-        section: dict[str, Any] = {"test": self.test, "multi_label": self.multi_label}
+        section: dict[str, Any] = {
+            "test": self.test,
+            "multi_label": self.multi_label,
+            "exact_labels": self.exact_labels,
+        }
         unlabeled = [*filter(None, [self.unlabeled]), *self.added_unlabeled]
         for path in self.sources:
             if not os.path.exists(path):
@@ -111,17 +129,15 @@ class ProjectSettings:
                 raise UserError("give feature vectors for both data and test, and mark unlabelled rows by their label.")
         if self.has_vectors:
             return {"type": "Features", "train": self.data, **section}
-        section |= {"unlabeled": unlabeled, "more": self.added, "exclude": self.removed}
+        section |= {"unlabeled": unlabeled, "more": self.added, "exclude": self.removed, "classes": self.classes}
+        section |= {name: getattr(self, name) for name in _TABLE_KEYS} | {"drop_leaks": True}
         section |= {"merge_unlabeled": True, "cache_features": True, "feature_precision": "auto"}
         section |= {"squash_beyond": USUAL_LIMIT, "pixel_range": self.pixel_range or "auto"}
         if not os.path.isdir(self.data):
             return {"type": "ImageList", "train": self.data, "root": self.root, "class_numbers": False, **section}
-        if self.multi_label:
-            raise UserError("class folders give an image one label. For several, give a list of paths and labels.")
         if self.root:
             raise UserError("a root is for the paths in a list, and this data is no list. Remove it.")
-        unsorted = self.unsorted or not holds_sorted_images(self.data)
-        return {"type": "ImageFolder", "root": self.data, "unsorted": unsorted, **section}
+        return {"type": "ImageFolder", "root": self.data, "unsorted": self.unsorted, "nested": self.nested, **section}
 
     @property
     def sources(self) -> list[str]:
@@ -156,7 +172,7 @@ def backbone_name(given: str | Path) -> str:
     return _existing(given) if Path(given).expanduser().is_dir() else str(given)
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 

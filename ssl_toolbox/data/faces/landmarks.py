@@ -9,7 +9,8 @@ import numpy as np
 
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.faces.alignment import likeness
-from ssl_toolbox.data.tables.label_lists import find_paths, read_labels
+from ssl_toolbox.data.tables.label_lists import find_paths, place_among
+from ssl_toolbox.data.tables.label_texts import meanings
 from ssl_toolbox.data.tables.reading import Row, Table, read_table
 from ssl_toolbox.data.tables.rows import Record
 
@@ -48,7 +49,8 @@ def read_landmarks(file: str | Path, root: str | Path | None = None, labeled: bo
             "corners of the mouth, each pair from the image's left.",
             *(table.file, first_few(table.rows[n].line for n in odd)),
         )
-    labels = read_labels(table.file, table.rows, label) if label else [None] * len(table.rows)
+    cells = table.column(label) if label else [""] * len(table.rows)
+    labels = meanings(cells, place_among(table, cells), exact=False)
     records = [
         Record(path, identity, line=row.line)
         for row, path, identity in zip(table.rows, find_paths(table.file, table.rows, root), labels, strict=True)

@@ -1,25 +1,21 @@
-"""Which column holds what, in a data frame or in the records of a data set."""
+"""The columns of a data frame, or of the records of a data set. Files name theirs in the same way."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from ssl_toolbox.core.arrays import as_array, is_missing
+from ssl_toolbox.core.arrays import as_array
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.in_memory.labels import Labels, labels_in, plain
+from ssl_toolbox.data.in_memory.labels import plain
+from ssl_toolbox.data.tables.columns import ListOptions, groups_in, name_columns, settled, splits_in
+from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, column_name, grid_of, is_image
+from ssl_toolbox.data.tables.reading import table_of
 
-logger = logging.getLogger(__name__)
-
-_INPUT_NAMES = (
-    *("path", "image_path", "img_path", "file_path", "filepath", "image", "img", "pixel_values"),
-    *("file", "file_name", "filename", "image_name", "photo", "picture", "image_id", "paths", "images"),
-    *("embedding", "embeddings", "features", "id"),
-)
-_LABEL_NAMES = ("label", "labels", "class", "classes", "class_name", "category", "target", "tags", "y")
-_EXTRA_NAMES = ("annotator", "group")
+_OTHER_INPUTS = ("pixel_values", "embedding", "embeddings", "features", "id")
 
 
 def is_frame(value: Any) -> bool:
@@ -42,75 +38,62 @@ def check_lined_up(inputs: Any, labels: Any, what: str) -> None:
 
 
 def input_column(record: Mapping[Any, Any], what: str) -> Any:
-    """That of the decoded images, or else the one with a usual name, or else the only one."""
+    """That of the decoded images, or else of their files, or else the one with a usual name."""
     images = [column for column, value in record.items() if isinstance(value, Image.Image)]
-    candidates = images or list(record)
-    column = _named(candidates, _INPUT_NAMES) if len(candidates) > 1 else candidates[0]
-    if column is None:
+    files = [column for column, value in record.items() if isinstance(value, str | Path) and is_image(str(value))]
+    candidates = images or files or list(record)
+    names = {column_name(str(column)): column for column in candidates}
+    usual = [
+        *sorted(filter(PATH_NAME.fullmatch, names), key=lambda name: (name != "path", "id" in name)),
+        *_OTHER_INPUTS,
+    ]
+    if len(candidates) > 1 and not any(name in names for name in usual):
         raise DataError(f"{what} has the columns {first_few(list(record))}. Call that of the images 'path' or 'image'.")
-    return column
+    return next((names[name] for name in usual if name in names), candidates[0])
 
 
-def label_column(columns: Sequence[Any], of_classes: Sequence[Any], what: str) -> Any:
-    """The one with a usual name, or else the only one of `of_classes`; None if there is nothing but the input."""
-    column = _named(columns, _LABEL_NAMES)
-    if column is None and len(of_classes) == 1:
-        return of_classes[0]
-    if column is None and of_classes:
-        raise DataError(f"the labels of {what} could be {first_few(of_classes)}. Call their column 'label'.")
-    return column
-
-
-def extra_columns(columns: Sequence[Any]) -> dict[str, Any]:
-    return {name: column for name in _EXTRA_NAMES if (column := _named(columns, [name])) is not None}
-
-
-def frame_inputs(frame: Any, what: str) -> tuple[Any, dict[str, list[Any]]]:
-    """Its column of inputs with the extra columns, or the whole of it as a matrix if it holds only numbers."""
-    record = _first_record(frame, what)
-    if _holds_features(record):
-        if (column := _named(list(record), _LABEL_NAMES)) is not None:
-            logger.warning("There is a column '%s' among the features of %s. Remove it if it is a label.", column, what)
-        return frame.to_numpy(float, na_value=float("nan")) if as_array(frame).dtype == object else as_array(frame), {}
-    extras = {name: list(frame[column]) for name, column in extra_columns(list(record)).items()}
-    return list(frame[input_column(record, what)]), extras
-
-
-def frame_labels(frame: Any, multi_label: bool, what: str) -> Labels | None:
-    """Its label column, or else its columns of 0 and 1."""
-    record = _first_record(frame, what)
-    if _holds_features(record):
-        raise DataError(f"{what} is a frame of numbers. Give a pair (features, labels).")
-    taken = [input_column(record, what), *extra_columns(list(record)).values()]
-    others = [column for column in record if column not in taken]
-    if _named(others, _LABEL_NAMES) is None:
-        marks = [each for each in others if all(is_missing(mark) or mark in (0, 1) for mark in map(plain, frame[each]))]
-        unused = [each for each in others if each not in marks]
-        if len(marks) > 1 or (marks and multi_label and not unused):
-            if unused:
-                logger.warning("The columns %s of %s are not used, as they are not 0 and 1.", first_few(unused), what)
-            logger.info("The classes of %s are its columns %s.", what, first_few(marks))
-            return labels_in(frame[marks], what)
-    column = label_column(others, others, what)
-    if column is not None and _named([column], _LABEL_NAMES) is None:
-        logger.warning("The labels of %s are taken from its column '%s'.", what, column)
-    return None if column is None else labels_in(frame[column], what)
-
-
-def _first_record(frame: Any, what: str) -> dict[Any, Any]:
+def frame_columns(frame: Any, what: str) -> tuple[Any, dict[Any, list[Any]]]:
+    """Its inputs and its other columns. If it holds only numbers, the whole of it is a matrix of inputs."""
     if not len(frame) or not len(frame.columns):
         raise DataError(f"{what} is empty.")
-    return dict(zip(frame.columns, as_array(frame[:1])[0], strict=True))
+    record = dict(zip(frame.columns, map(plain, as_array(frame[:1])[0]), strict=True))
+    has_id = any(column_name(str(name)) == "id" or PATH_NAME.fullmatch(column_name(str(name))) for name in record)
+    # Whole numbers beside an `id` are rather labels of the images that it names.
+    if all(isinstance(each, Real | None) for each in record.values()) and (
+        not has_id or float in map(type, record.values())
+    ):
+        return frame.to_numpy(float, na_value=float("nan")) if as_array(frame).dtype == object else as_array(frame), {}
+    inputs = input_column(dict(zip(frame.columns, as_array(frame[:1])[0], strict=True)), what)
+    return list(frame[inputs]), {column: list(frame[column]) for column in frame.columns if column != inputs}
 
 
-def _holds_features(record: Mapping[Any, Any]) -> bool:
-    """Whole numbers beside an `id` are rather labels of the images that it names."""
-    values = [plain(value) for value in record.values()]
-    if not all(isinstance(value, Real) or value is None for value in values):
-        return False
-    return _named(list(record), _INPUT_NAMES) is None or any(isinstance(value, float) for value in values)
+def refuse_labels_among(frame: Any, features: np.ndarray, labels: Sequence[Any], what: str) -> None:
+    for column, values in zip(frame.columns, features.T, strict=True):
+        is_alike = len(values) > 9 and len(set(map(str, labels))) > 1 and list(map(plain, values)) == list(labels)
+        if is_alike or (LABEL_NAME.fullmatch(name := column_name(str(column))) and name != "y"):
+            raise DataError(
+                f"the column '{column}' is among the features of {what}. Drop it, or rename it if it is no label."
+            )
 
 
-def _named(columns: Sequence[Any], names: Sequence[str]) -> Any:
-    by_name = {"_".join(str(column).lower().split()): column for column in columns}
-    return next((by_name[name] for name in names if name in by_name), None)
+def roles_in(
+    inputs: Sequence[Any], columns: Mapping[Any, Sequence[Any]], options: ListOptions, what: str
+) -> tuple[list[Any], dict[str, list[Any]]]:
+    """The columns of the labels, and the values of "annotator", "group" and "split" where there are any."""
+    columns = {name: own for name, own in columns.items() if name != "path" and _is_plain(own[0])}
+    cells = {str(name): list(map(plain, own)) for name, own in columns.items()}
+    paths = [each if isinstance(each, str) else row for row, each in enumerate(inputs)]
+    rows = enumerate(
+        (dict(zip(["path", *cells], row, strict=True)) for row in zip(paths, *cells.values(), strict=True)), 1
+    )
+    table = table_of(grid_of(Path(what), rows))
+    found = settled(table, name_columns(table, options), options.multi_label)
+    read = {"annotator": lambda table, name: table.column(name), "group": groups_in, "split": splits_in}
+    extras = {role: values(table, name) for role, values in read.items() if (name := getattr(found, role))}
+    return [column for column, name in zip(columns, table.columns[1:], strict=True) if name in found.labels], extras
+
+
+def _is_plain(value: Any) -> bool:
+    """Not a second image, a mask or a vector."""
+    is_list = isinstance(value, list | tuple | Set) or hasattr(value, "ndim")
+    return not isinstance(value, Image.Image | bytes | Mapping) and not (is_list and np.ndim(value) > 1)

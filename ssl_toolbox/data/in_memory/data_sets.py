@@ -1,8 +1,7 @@
 """Going through sequences, torch data sets however they are wrapped, and Hugging Face data sets."""
 
 import itertools
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,32 +12,29 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from ssl_toolbox.core.arrays import is_missing
 from ssl_toolbox.core.errors import UserError, first_few
 from ssl_toolbox.data.images.decoding import load_image
-from ssl_toolbox.data.in_memory.columns import extra_columns, input_column, label_column
+from ssl_toolbox.data.in_memory.columns import input_column
 from ssl_toolbox.data.in_memory.labels import class_label_names, plain
-
-logger = logging.getLogger(__name__)
 
 
 class Entry(NamedTuple):
-    """One item.
-
-    Attributes:
-        classes: the class names of the innermost data set that it came from.
-        changed: whether its label may be another than that data set holds.
-    """
+    """One item, which is `row` of the innermost data set `part`. A record has `fields` and as yet no `label`."""
 
     input: Any
-    label: Any = None
-    classes: Sequence[str] | None = None
-    changed: bool = False
-    extras: Mapping[str, Any] = {}
+    label: Any
+    fields: Mapping[Any, Any]
+    part: "Part"
+    row: int
 
 
-def entries_of(data: Any, what: str, with_labels: bool = True) -> Iterator[Entry]:
-    parts: dict[int, _Part] = {}
+def entries_of(data: Any, what: str) -> Iterator[Entry]:
+    parts: dict[int, Part] = {}
     for position, item in enumerate(_items(data, what)):
-        inner, row = _innermost(data, position)
-        yield parts.setdefault(id(inner), _Part(inner, what, with_labels)).entry(item, row)
+        (inner, row), label, fields = _innermost(data, position), None, {}
+        if isinstance(item, Mapping) and set(item) != {"bytes", "path"}:
+            item = (fields := dict(item)).pop(input_column(item, what))
+        elif isinstance(item, tuple | list) and item and not isinstance(item[0], Real):
+            item, label = itertools.islice([*item, None], 2)
+        yield Entry(_opened(item), label, fields, parts.setdefault(id(inner), Part(inner)), row)
 
 
 def _items(data: Any, what: str) -> Iterable[Any]:
@@ -65,54 +61,28 @@ def _innermost(data: Any, position: int) -> tuple[Any, int]:
     return data, position
 
 
-class _Part:
-    """A data set that wraps no other."""
+class Part:
+    """A data set that wraps no other. `column` is that of its labels, if it has records."""
 
-    def __init__(self, data: Any, what: str, with_labels: bool) -> None:
-        self.data, self.what, self.with_labels = data, what, with_labels
-        self.columns: tuple[Any, Any] | None = None
+    def __init__(self, data: Any) -> None:
+        self.data, self.column = data, None
 
-    def entry(self, item: Any, row: int) -> Entry:
-        label, extras = None, {}
-        if isinstance(item, Mapping) and set(item) != {"bytes", "path"}:
-            self.columns = inputs, labels = self.columns or self._columns_of(item)
-            extras = {name: plain(item[column]) for name, column in extra_columns(list(item)).items()}
-            item, label = item[inputs], item.get(labels)
-        elif isinstance(item, tuple | list) and item and not isinstance(item[0], Real):
-            item, label = itertools.islice([*item, None], 2)
-        if not self.with_labels:
-            return Entry(_opened(item))
-        label = plain(label)
-        return Entry(_opened(item), label, self._classes, self._is_changed(label, row), extras)
-
-    def _columns_of(self, record: Mapping[Any, Any]) -> tuple[Any, Any]:
-        inputs = input_column(record, self.what)
-        if not self.with_labels:
-            return inputs, None
-        others = [column for column in record if column not in (inputs, *extra_columns(list(record)).values())]
-        of_classes = [column for column in others if class_label_names(self._features.get(column))]
-        if (labels := label_column(others, of_classes, self.what)) is None and others:
-            logger.warning(
-                "No labels were found in %s. If they are among %s, call their column 'label'.",
-                *(self.what, first_few(others)),
-            )
-        return inputs, labels
-
-    def _is_changed(self, label: Any, row: int) -> bool:
-        if self._classes is None or label is None or is_missing(label):
+    def is_changed(self, label: Any, row: int) -> bool:
+        """Whether this may be another label than the one that it holds."""
+        if self.classes is None or label is None or is_missing(label):
             return False
         if self._targets is None or row >= len(self._targets):
             return getattr(self.data, "target_transform", None) is not None
         return bool(label != plain(self._targets[row]))
 
     @property
-    def _features(self) -> Mapping[Any, Any]:
+    def features(self) -> Mapping[Any, Any]:
         features = getattr(self.data, "features", None)
         return features if isinstance(features, Mapping) else {}
 
     @cached_property
-    def _classes(self) -> list[str] | None:
-        if self.columns and (names := class_label_names(self._features.get(self.columns[1]))):
+    def classes(self) -> list[str] | None:
+        if names := class_label_names(self.features.get(self.column)):
             return names
         classes = getattr(self.data, "classes", None)
         return None if classes is None else [str(classes[number]) for number in range(len(classes))]
@@ -120,8 +90,8 @@ class _Part:
     @cached_property
     def _targets(self) -> Any:
         """The labels as they are stored, before any transform."""
-        if self.columns and self.columns[1] in self._features and hasattr(self.data, "__len__"):
-            return list(self.data.with_format(None)[self.columns[1]])
+        if self.column in self.features and hasattr(self.data, "__len__"):
+            return list(self.data.with_format(None)[self.column])
         if (samples := getattr(self.data, "samples", None)) is not None and hasattr(self.data, "class_to_idx"):
             return [sample[1] for sample in samples]  # people edit these, and `targets` does not follow
         targets = getattr(self.data, "targets", None)

@@ -1,6 +1,5 @@
 """Labels as Python holds them, turned into the texts of a list."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
@@ -12,8 +11,6 @@ from ssl_toolbox.core.arrays import as_array, is_missing
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.tables.label_sets import refuse_marks
 from ssl_toolbox.data.tables.rows import join_labels, split_labels
-
-logger = logging.getLogger(__name__)
 
 
 class Labels(NamedTuple):
@@ -61,8 +58,10 @@ def labels_in(labels: Any, what: str) -> Labels:
 def label_texts(labels: Labels, multi_label: bool, what: str) -> list[str]:
     """Empty where there is no label."""
     values, classes = labels.values, labels.classes or [None] * len(labels.values)
-    if multi_label and (labels.is_matrix or _are_marks(labels)):
-        return _marked_texts(values, classes, what)
+    is_one_hot = labels.is_matrix and labels.classes and len(values[0]) > 1 and all(row.count(1) < 2 for row in values)
+    if is_one_hot or (multi_label and (labels.is_matrix or _are_marks(labels))):
+        texts = _marked_texts(values, classes, what)
+        return texts if multi_label else ["".join(split_labels(text)) for text in texts]
     if labels.is_matrix:
         classes = [None] * len(values)  # a lone column's name is no class
     return [
@@ -78,7 +77,7 @@ def label_text(label: Any, multi_label: bool, place: str, classes: Sequence[str]
     if not multi_label and len(label) != 1:
         raise DataError(
             f"{place} has the labels [{first_few(label)}], but a label is one name or number. "
-            "For multi-label data, pass multi_label=True."
+            "For multi-label data, use `multi_label`."
         )
     names = [_name(each, classes, place) for each in label]
     if not multi_label or (names and not any(names)):
@@ -116,7 +115,7 @@ def _are_marks(labels: Labels) -> bool:
 
 
 def _marked_texts(rows: list[Any], classes: Sequence[Sequence[str] | None], what: str) -> list[str]:
-    texts, columns, used = [], dict[str, None](), set()
+    texts = []
     for row, (marks, names) in enumerate(zip(rows, classes, strict=True)):
         place = f"row {row} of {what}"
         marks = marks if isinstance(marks, list) else [marks]
@@ -130,8 +129,4 @@ def _marked_texts(rows: list[Any], classes: Sequence[Sequence[str] | None], what
         names = names or [str(column) for column in range(len(marks))]
         present = [name for name, mark in zip(names, marks, strict=True) if mark]
         texts.append(_joined(present, place))
-        columns = columns or dict.fromkeys(names)
-        used.update(present)
-    if empty := [name for name in columns if name not in used]:
-        logger.warning("No row of %s is marked as %s.", what, first_few(empty))
     return texts

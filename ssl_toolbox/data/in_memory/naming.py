@@ -18,16 +18,16 @@ def labels_of_entries(entries: Sequence[Entry], given: Labels | None, data: Any,
         return given
     values = given.values if given else [entry.label for entry in entries]
     numbered = [(entry, value) for entry, value in zip(entries, values, strict=True) if _has_number(value)]
-    known = {tuple(entry.classes) for entry, _ in numbered if entry.classes}
+    known = {tuple(entry.part.classes) for entry, _ in numbered if entry.part.classes}
     if not known:
         return Labels(values)
     replaced = any(value != entry.label for entry, value in numbered)
     has_own_names = getattr(data, "classes", None) is not None
     if all(_is_named(entry, value) for entry, value in numbered) and (has_own_names or not replaced):
         if replaced:
-            logger.warning("The labels of %s are read as numbers of its classes: %s.", what, first_few(min(known)))
-        return Labels(values, [entry.classes for entry in entries])
-    if len(known) > 1 and not given and not all(entry.changed for entry, _ in numbered):
+            logger.info("The labels of %s are read as numbers of its classes: %s.", what, first_few(min(known)))
+        return Labels(values, [entry.part.classes for entry in entries])
+    if len(known) > 1 and not given and not all(each.part.is_changed(each.label, each.row) for each, _ in numbered):
         raise DataError(
             f"{what} joins data sets with different classes, and not all of its numbers can be named. "
             "Give a pair (data set, names), with a class name for each item."
@@ -49,4 +49,6 @@ def _has_number(label: Any) -> bool:
 
 def _is_named(entry: Entry, label: Any) -> bool:
     numbers = filter(_has_number, label if isinstance(label, list) else [label])
-    return not entry.changed and all(number in range(len(entry.classes or ())) for number in numbers)
+    return not entry.part.is_changed(entry.label, entry.row) and all(
+        number in range(len(entry.part.classes or ())) for number in numbers
+    )

@@ -13,15 +13,15 @@ from ssl_toolbox.core.arrays import as_array
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.images.deep_pixels import is_deep_grey
-from ssl_toolbox.data.in_memory.labels import plain
 from ssl_toolbox.data.in_memory.rows import Rows, read_rows
 from ssl_toolbox.data.preprocessing import pixels_of
+from ssl_toolbox.data.tables.columns import ListOptions
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 
 
-def save_data(name: str, value: Any, store: Path, multi_label: bool, root: str | Path | None) -> Path:
+def save_data(name: str, value: Any, store: Path, options: ListOptions) -> Path:
     """A list of images, or an .npz file of feature vectors. Names follow from content, so a rerun overwrites none."""
-    store, has_root = store.absolute(), root is not None
+    store, has_root = store.absolute(), options.root is not None
 
     def keep(position: int, item: Any) -> Any:
         what = f"{name} image {position}"
@@ -32,10 +32,10 @@ def save_data(name: str, value: Any, store: Path, multi_label: bool, root: str |
             return as_array(item)
         return _save_image(item, store / f"{name}-{position:06d}", what)
 
-    rows = read_rows(name, value, multi_label, keep)
+    rows = read_rows(name, value, options, keep)
     store.mkdir(parents=True, exist_ok=True)
     if isinstance(rows.inputs, list) and all(isinstance(each, str) for each in rows.inputs):
-        return _save_list(rows, store, name)
+        return _save_list(rows, store, name, options)
     return _save_features(rows, store, name)
 
 
@@ -67,11 +67,11 @@ def _encoded(image: Image.Image | np.ndarray, as_tiff: bool) -> bytes:
     return content.getvalue()
 
 
-def _save_list(rows: Rows, store: Path, name: str) -> Path:
+def _save_list(rows: Rows, store: Path, name: str, options: ListOptions) -> Path:
     paths = _one_path_an_image(rows.inputs, store) if "annotator" in rows.extras else rows.inputs
-    extras = [["" if cell is None else str(cell) for cell in map(plain, column)] for column in rows.extras.values()]
-    lines = list(zip(paths, rows.labels, *extras, strict=True))
-    write_csv(listing := store / f"{name}-{_digest(repr(lines).encode())}.csv", ["path", "label", *rows.extras], lines)
+    lines = list(zip(paths, rows.labels, *rows.extras.values(), strict=True))
+    header = ["path", *(getattr(options, f"{role}_column", None) or role for role in ("label", *rows.extras))]
+    write_csv(listing := store / f"{name}-{_digest(repr(lines).encode())}.csv", header, lines)
     return listing
 
 

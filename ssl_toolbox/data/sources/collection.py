@@ -1,11 +1,13 @@
 """A user's own images, from records to a `Source`. Folders and lists differ only in how they find the records."""
 
+import itertools
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -13,18 +15,21 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import ConfigError, DataError, counted, first_few
 from ssl_toolbox.data.images.decoding import ImageFiles, find_unreadable, report_skipped, stack_images
+from ssl_toolbox.data.images.identity import content_key
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.origins import Split
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
 from ssl_toolbox.data.tables.corrections import apply_corrections
 from ssl_toolbox.data.tables.paths import Files
 from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, multi_hot, names_in
+from ssl_toolbox.data.tables.split_names import EVALUATED
 from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
 
 logger = logging.getLogger(__name__)
 
 Encode = Callable[..., Sequence[Any]]
 """`class_indices` or `multi_hot`."""
+Leaks = Literal["refuse", "drop", "keep"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ def collection_source(
     corrections: Files,
     more_classes: Sequence[str] | None = None,
     multi_label: bool = False,
+    encoding: str | None = None,
+    leaks: Leaks = "refuse",
 ) -> Source:
     """The source for a "train" split and any of "unlabeled", "val" and "test".
 
@@ -73,13 +80,13 @@ def collection_source(
         )
     if corrections and "unlabeled" in splits and not merge_unlabeled:
         raise ConfigError("may label unlabelled images, so set merge_unlabeled=True too.", "corrections")
-    splits = merge_unlabeled_images(splits) if merge_unlabeled else dict(splits)
+    splits = without_leaks(merge_unlabeled_images(splits) if merge_unlabeled else splits, leaks)
     if not (given := splits["train"].records):
         raise DataError(f"{origin} holds no images. Check the path.")
     if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
         evaluated = (record for name in ("val", "test") if name in splits for record in splits[name].records)
         more_classes = [*more_classes, *sorted(names_in(evaluated, multi_label))]
-    corrected, dropped = apply_corrections(given, corrections, more_classes or (), multi_label)
+    corrected, dropped = apply_corrections(given, corrections, more_classes or (), multi_label, encoding)
     splits["train"] = Split(origin, corrected)
     train, records = decoding.open(splits["train"])
     classes = class_names(records, origin, keep_numbers, more_classes, multi_label)
@@ -100,7 +107,6 @@ def collection_source(
         source.train.extras["group"] = group_numbers(records)
     for name in ("val", "test"):
         if name in splits:
-            warn_of_leaks(splits["train"], splits[name])
             setattr(
                 source,
                 name,
@@ -108,32 +114,63 @@ def collection_source(
             )
     if "unlabeled" in splits and splits["unlabeled"].records:
         source.unlabeled = _pool(splits["unlabeled"], decoding, classes, encode)
-    elif "unlabeled" in splits:
-        logger.warning("%s holds no images.", splits["unlabeled"].origin)
     return source
 
 
 def merge_unlabeled_images(splits: Mapping[str, Split]) -> dict[str, Split]:
     """The splits, with each unlabelled image that is not listed there already as a training row without a label."""
-    merged = dict(splits)
+    merged, train = dict(splits), splits["train"]
     if (unlabeled := merged.pop("unlabeled", None)) is not None:
-        train = merged["train"]
-        listed = {os.path.abspath(record.path) for record in train.records}
-        evaluated = {os.path.abspath(each.path) for name in merged.keys() - {"train"} for each in merged[name].records}
-        pool = {os.path.abspath(record.path): record for record in unlabeled.records}
-        if tested := len((pool.keys() - listed) & evaluated):
-            logger.warning(
-                "%s: left out %s for evaluation.", unlabeled.origin, counted(tested, "image that is", "images that are")
-            )
-        new = [record for path, record in pool.items() if path not in listed and path not in evaluated]
-        if not unlabeled.records:
-            logger.warning("%s holds no images.", unlabeled.origin)
-        if any(record.label for record in new):
-            logger.warning("%s is given as unlabelled, so the labels in it are not used.", unlabeled.origin)
-        merged["train"] = Split(
-            train.origin, [*train.records, *(Record(record.path, None, record.group, record.line) for record in new)]
+        listed = {each.path.name for each in train.records}  # names first, as few are shared and they cost nothing
+        paths = {os.path.abspath(each.path) for each in train.records}
+        new = (
+            each
+            for each in unlabeled.records
+            if each.path.name not in listed or os.path.abspath(each.path) not in paths
+        )
+        merged["train"] = replace(
+            train, records=[*train.records, *(Record(e.path, group=e.group, line=e.line) for e in new)]
         )
     return merged
+
+
+def without_leaks(
+    splits: Mapping[str, Split], leaks: Leaks, key_of: Callable[[Path], object] | None = None
+) -> dict[str, Split]:
+    """Takes the images and groups of the validation and test sets out of training, if `leaks` lets it.
+
+    With "drop", an image is known by its content, which `key_of` may know already. Otherwise it is known by its path.
+    """
+    evaluated = [each for name in EVALUATED if name in splits for each in splits[name].records if each.label]
+    key_of = key_of or (_content_of if leaks == "drop" else os.path.abspath)
+    taken, kept = (
+        {*(key_of(each.path) for each in evaluated), *(each.group for each in evaluated)} - {None, ""},
+        dict(splits),
+    )
+    for name in splits.keys() & {"train", "unlabeled"} if evaluated else ():
+        split = splits[name]
+        is_shared = [each.group in taken or key_of(each.path) in taken for each in split.records]
+        if not (shared := list(itertools.compress(split.records, is_shared))):
+            continue
+        images = counted(len(shared), "image")
+        examples = first_few(each.path for each in shared)
+        fact = f"{split.origin} shares {images} or their groups with the validation or test set: {examples}."
+        if leaks == "keep":
+            logger.warning("Data leakage, as in SemiCLS: %s", fact)
+            continue
+        rest = [each for each, leaked in zip(split.records, is_shared, strict=True) if not leaked]
+        if name == "train" and any(each.label for each in shared) and (leaks == "refuse" or not names_in(rest)):
+            remedy = " Or set `drop_leaks`, which takes them out of training." * bool(names_in(rest))
+            raise DataError(f"data leakage: {fact} Keep each image and each group on one side.{remedy}")
+        logger.warning("Taken out of training, as %s", fact)
+        kept[name] = replace(split, records=rest)
+    return kept
+
+
+def _content_of(path: Path) -> bytes | None:
+    with suppress(OSError):  # it is reported as unreadable
+        return content_key(path)
+    return None
 
 
 def _evaluation_samples(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
@@ -147,8 +184,8 @@ def scorable(split: Split) -> Split:
     labeled = [record for record in split.records if record.label is not None]
     if not labeled:
         raise DataError(f"{split.origin} has no labels, so it cannot score a model. Add them, or give it as unlabeled.")
-    if blank := [record.line for record in split.records if record.label is None]:
-        logger.warning("%s: without a label, line %s cannot be scored and is skipped.", split.origin, first_few(blank))
+    if blank := [record.path.name for record in split.records if record.label is None]:
+        logger.info("%s: without a label, %s cannot be scored.", split.origin, first_few(blank))
     return Split(split.origin, labeled)
 
 
@@ -166,21 +203,3 @@ def group_numbers(records: Sequence[Record]) -> Tensor:
     """A number per group; an image in none is a group of its own."""
     numbers: dict[str | Path, int] = {}
     return torch.tensor([numbers.setdefault(record.group or record.path, len(numbers)) for record in records])
-
-
-def warn_of_leaks(train: Split, evaluated: Split) -> None:
-    trained_on = {os.path.abspath(record.path) for record in train.records}
-    if shared := [record.path for record in evaluated.records if os.path.abspath(record.path) in trained_on]:
-        logger.warning(
-            "Data leakage: %s shares images with %s, so its accuracy is too high: %s.",
-            evaluated.origin,
-            train.origin,
-            first_few(shared),
-        )
-    if groups := {record.group for record in train.records} & {record.group for record in evaluated.records} - {None}:
-        logger.warning(
-            "Data leakage: %s shares groups with %s, so its accuracy is too high: %s.",
-            evaluated.origin,
-            train.origin,
-            first_few(sorted(map(str, groups))),
-        )

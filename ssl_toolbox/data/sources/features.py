@@ -12,7 +12,8 @@ from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.tables.corrections import apply_corrections
-from ssl_toolbox.data.tables.label_sets import split_cells, warn_if_joined
+from ssl_toolbox.data.tables.label_sets import split_cells
+from ssl_toolbox.data.tables.label_texts import refuse_continuous, refuse_joined
 from ssl_toolbox.data.tables.paths import Files
 from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, join_labels, mapped, multi_hot
 
@@ -25,6 +26,7 @@ def features(
     classes: Sequence[str] | None = None,
     multi_label: bool = False,
     label_map: dict[str, str] | None = None,
+    exact_labels: bool = False,
 ) -> Source:
     """Your own feature vectors, in .npz files with `features` (N, D) and `labels` (N texts; empty if unlabelled).
 
@@ -33,8 +35,9 @@ def features(
         classes: further classes, which need no sample yet.
         multi_label: a sample has a set of labels, as joined names.
         label_map: as for `ImageFolder`.
+        exact_labels: every label is one class, even if it looks like several or like a measurement.
     """
-    values, records = read_vectors(train, multi_label)
+    values, records = read_vectors(train, multi_label, exact=exact_labels)
     encode = multi_hot if multi_label else class_indices
     kept, dropped = apply_corrections(
         mapped(records, label_map or {}, multi_label), corrections, classes or (), multi_label
@@ -51,7 +54,7 @@ def features(
 
 
 def read_vectors(
-    path: str | Path, multi_label: bool, known: Sequence[str] = (), width: int | None = None
+    path: str | Path, multi_label: bool, known: Sequence[str] = (), width: int | None = None, exact: bool = False
 ) -> tuple[torch.Tensor, list[Record]]:
     """`known` and `width` are the classes and the number of columns of the training vectors."""
     require_fetched(Path(path).expanduser())
@@ -75,6 +78,7 @@ def read_vectors(
     if multi_label:
         joined = {text: join_labels(names) for text, names in split_cells(places, known).items()}
         texts = [joined.get(text) for text in texts]
-    else:
-        warn_if_joined(places)
+    elif not exact and width is None:
+        refuse_joined(places, places.__getitem__, ())
+        refuse_continuous(texts, places.__getitem__)
     return tensor, [Record(Path(str(row)), text or None, line=row) for row, text in enumerate(texts)]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_toolbox.core.config.bounds import PositiveInt
+from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
-from ssl_toolbox.data.sources.origins import read_splits
-from ssl_toolbox.data.tables.folders import folder_classes
+from ssl_toolbox.data.sources.origins import READING_KEYS, read_splits
 from ssl_toolbox.data.tables.paths import Files, as_list
 
 
@@ -35,11 +35,16 @@ def image_folder(
     more: Sequence[str | Path] = (),
     exclude: Sequence[str | Path] = (),
     label_map: dict[str, str] | None = None,
+    exact_labels: bool = False,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    sheet: str | None = None,
+    drop_leaks: bool = False,
 ) -> Source:
     """Your own images in a folder per class, with optional unlabeled, val and test folders.
 
     Args:
-        root: the class folders. Folders in it called unlabeled, train, val or test are those splits.
+        root: the class folders. Folders in it with names such as unlabeled, train, val or test are those splits.
         nested: make a class of every folder that holds images, named by its path, as in "Greek/character01".
         unseen_test_classes: `val` and `test` hold other identities than `root`, for verification.
         image_size: the side of the square that the default pipelines make and `preload` stores.
@@ -48,33 +53,25 @@ def image_folder(
         check_images: decode every image at start-up, and skip the unreadable ones.
         merge_unlabeled: make the unlabelled images training rows, so that the pool holds the labelled ones too.
         corrections: review files whose `label` column overrides the labels.
-        classes: further classes, which need no image yet.
-        unsorted: the images in `root` itself are unlabelled ones, and an empty folder names a class.
-        more: further folders or lists like `root`. Images outside their class folders are unlabelled.
-        exclude: folders or images to leave out.
+        classes: further classes, which need no image yet, and those whose names could mean something else.
+        unsorted: no image needs a label yet, and an empty folder names a class.
+        more: further folders or lists like `root`.
+        exclude: folders, images or tables to leave out.
         label_map: the class that a label in the files stands for. Corrections and `classes` use the new names.
+        drop_leaks: take the images and groups of the validation and test sets out of training, rather than refuse them.
 
-    `label_column`, `multi_label` and `encoding` are those of `ImageList`, for a list that lies among the images.
+    The other keys are those of `ImageList`, for a table that lies among the images.
     """
-    splits = read_splits(
-        root,
-        dict(unlabeled=unlabeled, val=val, test=test),
-        nested,
-        unsorted,
-        more,
-        exclude,
-        label_map,
-        label_column=label_column,
-        multi_label=multi_label,
-        encoding=encoding,
-    )
-    if unsorted and not nested:
-        named = folder_classes(root, [*more, *exclude, *as_list(unlabeled), *as_list(val), *as_list(test)])
-        classes = [*(classes or ()), *((label_map or {}).get(name, name) for name in named)]
-    decoding = Decoding(image_size, grayscale, preload, check_images)
+    keys = {name: value for name, value in locals().items() if name in READING_KEYS}
+    keys["exclude"] = [*exclude, *as_list(corrections)]
+    splits = read_splits(root, dict(unlabeled=unlabeled, val=val, test=test), **keys)
+    if unsorted:
+        classes = [*(classes or ()), *((label_map or {}).get(name, name) for name in splits["train"].empty)]
+    elif classes is None and not any(record.label for record in splits["train"].records):
+        raise DataError(f"{root} has no class folders with images. Arrange them as {Path(root, 'CLASS', 'IMAGE.jpg')}.")
     return collection_source(
         splits,
-        decoding,
+        Decoding(image_size, grayscale, preload, check_images),
         flip=flip,
         keep_numbers=False,
         unseen_test_classes=unseen_test_classes,
@@ -82,4 +79,6 @@ def image_folder(
         corrections=corrections,
         more_classes=classes,
         multi_label=multi_label,
+        encoding=encoding,
+        leaks="drop" if drop_leaks else "refuse",
     )

@@ -7,7 +7,7 @@ from ssl_toolbox.core.config.bounds import PositiveInt
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
-from ssl_toolbox.data.sources.origins import read_splits
+from ssl_toolbox.data.sources.origins import READING_KEYS, read_splits
 from ssl_toolbox.data.tables.paths import Files
 
 
@@ -35,6 +35,10 @@ def image_list(
     more: Sequence[str | Path] = (),
     exclude: Sequence[str | Path] = (),
     label_map: dict[str, str] | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    sheet: str | None = None,
+    drop_leaks: bool = False,
 ) -> Source:
     """Your own images in `path label` lists, CSV files or a tool's export. An empty label means unlabelled.
 
@@ -46,23 +50,15 @@ def image_list(
             training labels that are all numbers are class indices.
         class_numbers: False makes such numbers names, while case and spaces still do not count.
         multi_label: an image has a set of labels, as joined names, one-hot columns or a row for each.
-        encoding: that of the lists, if it is neither Unicode nor Windows-1252.
+        encoding: that of the lists, unless they are Unicode.
+        group_column: the heading of the groups, such as patients, that no split may part; or "none".
+        split_column: the heading of the column that says train, val or test; or "none".
+        sheet: the one to read of an Excel workbook.
 
     The other keys are those of `ImageFolder`.
     """
-    others = dict(unlabeled=unlabeled, val=val, test=test)
-    splits = read_splits(
-        train,
-        others,
-        more=more,
-        exclude=exclude,
-        label_map=label_map,
-        root=root,
-        label_column=label_column,
-        exact_labels=exact_labels,
-        encoding=encoding,
-        multi_label=multi_label,
-    )
+    keys = {name: value for name, value in locals().items() if name in READING_KEYS}
+    splits = read_splits(train, dict(unlabeled=unlabeled, val=val, test=test), root=root, **keys)
     decoding = Decoding(image_size, grayscale, preload, check_images)
     return collection_source(
         splits,
@@ -74,4 +70,6 @@ def image_list(
         corrections=corrections,
         more_classes=classes,
         multi_label=multi_label,
+        encoding=encoding,
+        leaks="drop" if drop_leaks else "refuse",
     )

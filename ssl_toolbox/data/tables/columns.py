@@ -1,21 +1,62 @@
-"""Which columns of a table hold the labels and the annotators."""
+"""Which columns of a table hold the labels, annotators, groups and splits, whether it is a file or a data frame."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ssl_toolbox.core.errors import DataError, first_few, suggest
-from ssl_toolbox.data.tables.grids import LABEL_NAME, column_name
-from ssl_toolbox.data.tables.label_sets import checked_names
-from ssl_toolbox.data.tables.reading import Row, Table
-from ssl_toolbox.data.tables.rows import join_labels
+from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, column_name
+from ssl_toolbox.data.tables.reading import Table
+from ssl_toolbox.data.tables.rows import MISSING
+from ssl_toolbox.data.tables.split_names import split_in, split_named
 
 logger = logging.getLogger(__name__)
 
-_ANNOTATOR_NAME = re.compile(r"(annotator|labell?er|rater|worker)(_?(id|name))?")
+_ANNOTATOR = re.compile(r"(annotator|labell?er|rater|worker)(_?(id|name))?")
+_GROUP = re.compile(
+    r"(\w+_)?(group|patient|subject|participant|lesion|case|study|series|slide|specimen|video|clip|sequence|session)"
+    r"_?(id|uid|instanceuid|name|number|no|nr)?"
+)
+_SPLIT = re.compile(r"(\w+_)?(split|subset|partition)")
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+@dataclass(frozen=True)
+class ListOptions:
+    """The keys of `ImageList` that say how to read a table.
+
+    Attributes:
+        keep_repeats: a record for each line. An image's lines form a group, so that no split parts them.
+        classes: names that are known to be classes, whatever they look like.
+        is_training: it is the first training table, which must have every column that is named.
+    """
+
+    root: str | Path | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    exact_labels: bool = False
+    multi_label: bool = False
+    keep_repeats: bool = False
+    classes: Collection[str] = ()
+    is_training: bool = True
+
+
+class Columns(NamedTuple):
+    """Several `labels` are `one_hot` ones, or else rivals. `is_guess`: nothing but being left over speaks for them."""
+
+    labels: list[str]
+    one_hot: bool
+    is_guess: bool
+    annotator: str | None
+    group: str | None
+    split: str | None
 
 
 def as_number(cell: str) -> float | None:
@@ -26,131 +67,169 @@ def as_number(cell: str) -> float | None:
         return _WORDS.get(cell.casefold())
 
 
-def annotator_column(table: Table, label_column: str | None) -> str | None:
-    others = [name for name in table.columns if name not in ("path", "group")]
-    named = [name for name in others if _ANNOTATOR_NAME.fullmatch(name) and name != column_name(label_column or "")]
-    named = [name for name in named if not _is_a_class(table, name)]
-    return min(named, key=lambda name: name != "annotator") if named and len(others) > 1 else None
-
-
-def group_column(table: Table) -> str | None:
-    return "group" if "group" in table.columns and not _is_a_class(table, "group") else None
-
-
-def _is_a_class(table: Table, column: str) -> bool:
-    """Whether this is one of the one-hot columns, although it is called "worker" or "group"."""
-
-    def has_marks(name: str) -> bool:
-        return all(not row.cells[name] or as_number(row.cells[name]) in (0, 1) for row in table.rows)
-
-    others = [name for name in table.columns if name not in ("path", column)]
-    if any(map(LABEL_NAME.fullmatch, others)) or not has_marks(column) or not any(map(has_marks, others)):
-        return False
-    return len({row.cells["path"] for row in table.rows}) == len(table.rows)
-
-
-def label_cells(table: Table, wanted: str | None, multi_label: bool) -> list[str]:
-    """Each row's label as written. One-hot columns give their headings, joined."""
-    not_labels = ("path", group_column(table), annotator_column(table, wanted))
-    others = [name for name in table.columns if name not in not_labels]
-    if wanted is not None and others:
-        if column_name(wanted) not in others:
-            remedy = suggest(wanted, others) if table.header_line else "Add a header."
-            raise DataError(f"{table.place(table.header_line or 1)}: no column is called '{wanted}'. {remedy}")
-        return [row.cells[column_name(wanted)] for row in table.rows]
-    if len(table.columns) > 2 and table.columns[0] in others and _counts_rows(table, table.columns[0]):
-        del others[0]
-    filled = [name for name in others if any(row.cells[name] for row in table.rows)]
-    named = ["label"] if "label" in others else [name for name in others if LABEL_NAME.fullmatch(name)]
-    if (joined := _one_hot(table, filled, named, multi_label)) is not None:
-        return joined
-    candidates = named or filled
-    if len(candidates) > 1 and multi_label and not table.header_line:
-        return [";".join(filter(None, (row.cells[name] for name in candidates))) for row in table.rows]
-    _check_only_one(table, candidates)
-    return [row.cells[candidates[0]] if candidates else "" for row in table.rows]
-
-
-def _check_only_one(table: Table, candidates: Sequence[str]) -> None:
-    if len(candidates) > 1 and table.header_line:
-        raise DataError(
-            f"{table.place(table.header_line)}: the labels could be in any of {first_few(candidates)}. Call that "
-            "column 'label', or name it in label_column. Columns of 0 and 1 for several labels need --multi-label."
+def name_columns(table: Table, options: ListOptions, folders: Collection[str] = ()) -> Columns:
+    """`folders` are those that the images lie in, whose names a column of labels may repeat."""
+    label, group, split = (_asked(table, options, f"{role}_column") for role in ("label", "group", "split"))
+    free = [name for name in table.columns if name not in ("path", label, group, split)]
+    if len(table.columns) > 2 and table.columns[0] in free and _counts_rows(table, table.columns[0]):
+        del free[0]
+    named = [name for name in free if LABEL_NAME.fullmatch(name)]
+    marks = [name for name in free if all(not cell or as_number(cell) in (0, 1) for cell in set(table.column(name)))]
+    if label or named or len(marks) < 2 or len(set(table.column("path"))) < len(table.rows):
+        marks = []  # otherwise they are classes, even one called "worker" or "train"
+    if split is None:
+        split = _split_column(
+            table, [name for name in free if name not in named and (name not in marks or name.startswith("is_"))]
         )
-    if len(candidates) > 1:
-        row = next(row for row in table.rows if row.cells[candidates[1]])
+    free = [name for name in free if name != split]
+    voters = [name for name in free if _ANNOTATOR.fullmatch(name) and name not in marks]
+    annotator = min(voters, key=lambda name: name != "annotator") if voters and (label or len(free) > 1) else None
+    free = [name for name in free if name != annotator and (name == "label" or any(table.column(name)))]
+    groups = [name for name in free if _GROUP.fullmatch(name) and name not in (*marks, *named)]
+
+    rest = [name for name in free if name not in groups] or [name for name in free if name != "group"]
+    if label is None and (answers := [name for name in rest if table.headings.get(name) in table.answers]):
+        rest = named = answers
+    else:
+        alike = [name for name in rest if folders and set(table.column(name)) <= {"", *folders}]
+        named = [label] if label else ["label"] if "label" in free else [n for n in named if n in free] or alike[:1]
+    one_hot = [] if label is not None or named == ["label"] else _one_hot(table, rest, named, options.multi_label)
+    labels = [] if label == "" else one_hot or named or rest
+    if group is None:
+        group = _group_column(table, [name for name in free if name not in labels], groups, labels, options)
+    return Columns(labels, bool(one_hot), not (one_hot or named), annotator, group or None, split or None)
+
+
+def settled(table: Table, columns: Columns, multi_label: bool) -> Columns:
+    """Refuses rival columns of labels, and says which columns are used."""
+    if len(rivals := columns.labels) > 1 and not columns.one_hot and table.header_line:
         raise DataError(
-            f"{table.place(row.line)}: cannot tell the label among {[row.cells[name] for name in candidates]}. "
-            "Add a header that calls its column 'label', or use --multi-label if all are labels."
+            f"{table.place(table.header_line)}: the labels could be in any of {first_few(rivals)}. Remove the others. "
+            "Or name the right one in `label_column`. Columns of 0 and 1 for several labels need `multi_label`."
         )
-    if candidates and table.header_line and not LABEL_NAME.fullmatch(candidates[0]):
-        logger.warning("%s has no column called 'label', so '%s' is taken as the labels.", table.file, candidates[0])
+    if len(rivals) > 1 and not columns.one_hot and not multi_label:
+        row = next(row for row in table.rows if row.cells[rivals[1]])
+        raise DataError(
+            f"{table.place(row.line)}: cannot tell the label among {[row.cells[name] for name in rivals]}. "
+            "Add a header that calls its column 'label'. If all are labels, use `multi_label`."
+        )
+    roles: dict[str, Sequence[Any]] = {
+        "labels": rivals,
+        "annotators": [columns.annotator],
+        "groups": [columns.group],
+        "splits": [columns.split],
+    }
+    used = {"path", *(name for names in roles.values() for name in names)}
+    roles["ignored"] = [name for name in table.columns if name not in used and any(table.column(name))]
+    said = (
+        f"{role}: {first_few((table.headings.get(n) or n for n in own), 20)}" for role, own in roles.items() if any(own)
+    )
+    if table.header_line and len(table.columns) > 1:
+        logger.info("Columns of %s: %s.", table.file, "; ".join(said))
+    return columns
+
+
+def splits_in(table: Table, column: str) -> list[str]:
+    """Each row's split. The column names it, or marks the rows of the split that its heading names."""
+    cells, marked = table.column(column), _marked_by(column)
+    meaning = {cell: split_in(cell) if cell else "train" for cell in set(cells)}
+    if marked and all(not cell or as_number(cell) in (0, 1) for cell in meaning):
+        meaning = {cell: marked if as_number(cell) else "test" if marked == "train" else "train" for cell in meaning}
+    splits = [meaning[cell] or "" for cell in cells]
+    remedy = "Write train, val or test in it, or rename it. If it holds no splits, set `split_column` to none."
+    if "" in splits:
+        row = table.rows[splits.index("")]
+        raise DataError(
+            f"{table.place(row.line)}: '{row.cells[column]}' in the column '{column}' is no split. {remedy}"
+        )
+    if marked == "val" and len(cells) > splits.count("val") > len(cells) / 2:
+        raise DataError(f"{table.file}: '{column}' would make most rows a validation set. {remedy}")
+    return splits
+
+
+def groups_in(table: Table, column: str) -> list[str | None]:
+    return [None if cell in (*MISSING, "", "-1") else cell for cell in table.column(column)]
+
+
+def _asked(table: Table, options: ListOptions, key: str) -> str | None:
+    """The column that an option names; "" if it says that there is none."""
+    if (wanted := getattr(options, key)) is None or column_name(wanted) in table.columns:
+        return wanted and column_name(wanted)
+    if column_name(wanted) in ("", "none"):
+        return ""
+    if options.is_training and len(table.columns) > 1:
+        remedy = suggest(wanted, table.columns) if table.header_line else "Add a header."
+        raise DataError(f"{table.place(table.header_line or 1)}: no column is called '{wanted}'. {remedy}")
+    return None
 
 
 def _counts_rows(table: Table, column: str) -> bool:
     """Whether this is the running number that pandas and R put in front."""
-    values = [row.cells[column] for row in table.rows]
-    running = any(values == [str(n) for n in range(start, start + len(values))] for start in (0, 1))
+    running = any(table.column(column) == [str(n + start) for n in range(len(table.rows))] for start in (0, 1))
     return not LABEL_NAME.fullmatch(column) and (running or (table.header_line is not None and column == "#1"))
 
 
-def _one_hot(table: Table, filled: Sequence[str], named: Sequence[str], multi_label: bool) -> list[str] | None:
-    """None unless the labels are columns of 0 and 1, or of -1 and 1."""
-    if named == ["label"] or len(filled) < 2:
-        return None
-    counts = {name: Counter(row.cells[name] for row in table.rows if row.cells[name]) for name in filled}
-    number = {cell: as_number(cell) for own in counts.values() for cell in own}
+def _marked_by(column: str) -> str | None:
+    return split_named(re.sub("^(is|in|for)_?", "", column))
+
+
+def _split_column(table: Table, columns: Sequence[str]) -> str | None:
+    """By its heading or by its values."""
+    found = []
+    for name in columns:
+        values = set(table.column(name)) - {""}
+        is_flag = _marked_by(name) and all(as_number(cell) in (0, 1) for cell in values)
+        names_splits = len(values) < 7 and all(map(split_in, values)) and any(map(split_named, values))
+        if values and (is_flag or _SPLIT.fullmatch(name) or (names_splits and len(table.columns) > 2)):
+            found.append(name)
+    if len({tuple(splits_in(table, name)) for name in found}) > 1:
+        raise DataError(f"{table.file}: {first_few(found)} give other splits. Keep one, or name it in `split_column`.")
+    return found[0] if found else None
+
+
+def _group_column(
+    table: Table, columns: Sequence[str], by_name: Sequence[str], labels: Sequence[str], options: ListOptions
+) -> str | None:
+    """One with a usual name, or one whose values repeat and go with one label each, as those of patients do."""
+    if "group" in columns:
+        return "group"
+    texts = list(zip(*map(table.column, labels), strict=True)) or [()] * len(table.rows)
+    images, classes, found = table.column("path"), len(set(texts)), dict[str, list[str | None]]()
+    for name in columns:
+        cells = groups_in(table, name)
+        rows = {image: (cell, text) for image, cell, text in zip(images, cells, texts, strict=True) if cell}
+        count, pairs = len({cell for cell, _ in rows.values()}), len(set(rows.values()))
+        if labels and pairs == count <= classes < len(rows):  # another name for the label
+            continue
+        goes_with_label = classes > 1 and pairs == count and 1.5 * count <= len(rows) and not PATH_NAME.fullmatch(name)
+        if name in by_name or (goes_with_label and name.endswith("id") and not LABEL_NAME.fullmatch(name)):
+            found[name] = cells
+        elif goes_with_label and count >= max(10, 2 * classes) and options.is_training and not by_name:
+            raise DataError(
+                f"{table.file}: the images that share a '{name}' share their label too. If they belong together, as "
+                "one patient's do, call the column 'group', and else remove it. Or set `group_column` to it or to none."
+            )
+    widest = min(found, key=lambda name: len(set(found[name])) + found[name].count(None), default=None)
+    for name, cells in found.items() if widest else ():
+        pairs_of = {pair for pair in zip(cells, found[widest or name], strict=True) if all(pair)}
+        if len(pairs_of) > len(dict(pairs_of)):
+            raise DataError(f"{table.file}: the groups may be '{widest}' or '{name}'. Name one in `group_column`.")
+    return widest
+
+
+def _one_hot(table: Table, filled: Sequence[str], named: Sequence[str], multi_label: bool) -> list[str]:
+    """The columns of 0 and 1, or of -1 and 1, if they are the labels."""
+    counts = {name: Counter(filter(None, table.column(name))) for name in filled}
     columns = [
         name
         for name, own in counts.items()
-        if 2 * sum(count for cell, count in own.items() if number[cell] in (-1, 0, 1)) > own.total()
+        if 2 * sum(count for cell, count in own.items() if as_number(cell) in (-1, 0, 1)) > own.total()
     ]
     unused = [name for name in filled if name not in columns]
     if len(columns) < 2 or set(named) & set(unused) or (unused and not table.header_line):
-        return None
-    names = {name: table.headings.get(name) or str(number) for number, name in enumerate(columns)}
-    ticked = [[names[name] for name in columns if number.get(row.cells[name]) == 1] for row in table.rows]
-    one_each = all(len(own) <= 1 for own in ticked)
-    if not multi_label and len(named) == 1 and not (one_each and len(columns) > 2):  # a binary label beside flags
-        return None
-    if not multi_label and (unused or not table.header_line) and not one_each:
-        return None
-    _check_marks(table, columns, {cell: number[cell] for name in columns for cell in counts[name]})
-    level = logging.WARNING if unused else logging.INFO
-    rest = f" Not used: {first_few(unused)}. If the labels are there, set label_column." if unused else ""
-    logger.log(level, "%s: the columns %s are read as one-hot labels.%s", table.file, first_few(names.values()), rest)
-    rows = [replace(row, cells={name: row.cells[name] for name in columns}) for row in table.rows]
-    return _joined(table, rows, ticked, single=one_each and not multi_label)
-
-
-def _check_marks(table: Table, columns: Sequence[str], numbers: Mapping[str, float | None]) -> None:
-    valid = (0, 1) if 0 in numbers.values() else (-1, 1)
-    if stray := {cell for cell, number in numbers.items() if number not in valid}:
-        row, name = next((row, name) for row in table.rows for name in columns if row.cells[name] in stray)
-        raise DataError(
-            f"{table.place(row.line)}: '{row.cells[name]}' in the column '{name}' is neither {valid[0]} nor 1. "
-            "Correct it or, if the columns are not one-hot labels, set label_column."
-        )
-
-
-def _joined(table: Table, rows: Sequence[Row], ticked: Sequence[list[str]], single: bool) -> list[str]:
-    answered = [(row, own) for row, own in zip(rows, ticked, strict=True) if any(row.cells.values())]
-    has_zeros = any(len(own) < sum(map(bool, row.cells.values())) for row, own in answered)
-    if has_zeros and (gaps := [row.line for row, _ in answered if not all(row.cells.values())]):
-        logger.warning("%s: an empty cell beside filled ones is read as 0.", table.place(first_few(gaps)))
-    if single:
-        if zeros := [row.line for row, own in answered if not own]:
-            warn_of_empty_sets(table, zeros)
-        return ["".join(own) for own in ticked]
-    return [
-        join_labels(checked_names(own, table.place(row.line))) if any(row.cells.values()) else ""
-        for row, own in zip(rows, ticked, strict=True)
-    ]
-
-
-def warn_of_empty_sets(table: Table, lines: Sequence[int]) -> None:
-    logger.warning(
-        "%s: a row that marks no class is read as unlabelled. If it means that no label applies, use --multi-label "
-        "(multi_label=True).",
-        table.place(first_few(lines)),
+        return []
+    one_each = all(sum(as_number(row.cells[name]) == 1 for name in columns) <= 1 for row in table.rows)
+    is_beside_flags = len(named) == 1 and not (one_each and len(columns) > 2)
+    return (
+        columns if multi_label or not (is_beside_flags or ((unused or not table.header_line) and not one_each)) else []
     )

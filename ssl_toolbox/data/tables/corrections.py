@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -25,6 +25,11 @@ logger = logging.getLogger(__name__)
 DROP = "drop"
 GATHERED, REVIEWED = "corrections.csv", "review_answers.csv"
 """Where `fit` and the review page keep answers, whose images may well have been moved or deleted since."""
+# A spreadsheet's errors and dates, and notes about an image.
+_NO_CLASS = re.compile(r"(?i)#.+[?!]|#N/A|\d+[-/. ]\w{1,3}([-/. ]\d+)?|[a-z]{3}-\d\d|delete|remove|skip|discard|\?+")
+
+Ask = Callable[[str], bool]
+Accepts = Literal["known", "plausible", "any"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Correction:
     place: str
 
 
-def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Correction]:
+def read_corrections(files: Files, images: Sequence[str] = (), encoding: str | None = None) -> dict[str, Correction]:
     """The filled rows by image. Where two files answer for one image, the later one wins.
 
     Args:
@@ -42,7 +47,7 @@ def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Corr
     corrections: dict[str, Correction] = {}
     moved = MovedImages(images)
     for file in as_list(files):
-        table, own = read_table(file), dict[str, Correction]()
+        table, own = read_table(file, None, encoding), dict[str, Correction]()
         require_answers(table)
         image_of = image_finder(table.file)
         for row in table.rows:
@@ -50,7 +55,7 @@ def read_corrections(files: Files, images: Sequence[str] = ()) -> dict[str, Corr
                 add_answer(own, moved.now(image_of(row.cells["path"])), Correction(label, f"{file}, line {row.line}"))
         corrections |= own
     if moved.matched:
-        logger.warning("%d answers name images that have moved, and were matched by folder and name.", moved.matched)
+        logger.info("%d answers name images that have moved, and were matched by folder and name.", moved.matched)
     return corrections
 
 
@@ -82,14 +87,22 @@ def add_answer(answers: dict[Any, Correction], image: Any, answer: Correction) -
 
 
 def apply_corrections(
-    records: Sequence[Record], files: Files, more_classes: Sequence[str] = (), multi_label: bool = False
+    records: Sequence[Record],
+    files: Files,
+    more_classes: Sequence[str] = (),
+    multi_label: bool = False,
+    encoding: str | None = None,
 ) -> tuple[Sequence[Record], list[str]]:
     """The records with corrected labels confirmed and without the dropped ones, and the paths of those."""
     if not files:
         return records, []
-    identity, answers = identities(), read_corrections(files, [str(record.path) for record in records])
+    identity, answers = identities(), read_corrections(files, [str(record.path) for record in records], encoding)
     unused = {identity(image): correction for image, correction in answers.items()}
-    classes = ClassNames(sorted(names_in(records, multi_label)), more_classes)
+    are_ours = all(
+        Path(file).name in (GATHERED, REVIEWED) and Path(file).with_name("recipe.py").exists()
+        for file in as_list(files)
+    )
+    classes = ClassNames(sorted(names_in(records, multi_label)), more_classes, "any" if are_ours else "known")
     meant_by = classes.set_meant_by if multi_label else classes.meant_by
     total, corrected, dropped = len(unused), [], []
     for record in records:
@@ -100,6 +113,7 @@ def apply_corrections(
             corrected.append(replace(record, label=label, confirmed=True, votes=votes))
         else:
             dropped.append(str(record.path))
+    classes.refuse_unknown()
     _report_unused(list(unused.values()), total)
     return corrected, dropped
 
@@ -120,6 +134,7 @@ def correct_samples(samples: Samples, names: Sequence[str], files: Files) -> tup
             answers[rows] = dropped if label is None else meanings.setdefault(label, len(meanings))
         else:
             unused.append(correction)
+    classes.refuse_unknown("")
     _report_unused(unused, len(corrections))
     answer = torch.from_numpy(answers)[samples.rows]
     answered, labels = answer >= 0, samples.labels.clone()
@@ -160,9 +175,17 @@ def _report_unused(unused: Sequence[Correction], total: int) -> None:
 
 
 class ClassNames:
-    """The class names with their numbers, which a new name joins."""
+    """The class names with their numbers, which a new name joins.
 
-    def __init__(self, names: Iterable[str], more: Iterable[str] = ()) -> None:
+    Args:
+        accepts: the answers that stand unasked. A "plausible" new name looks like no misspelling, date or note.
+        ask: answers a yes-or-no question about any other.
+    """
+
+    def __init__(
+        self, names: Iterable[str], more: Iterable[str] = (), accepts: Accepts = "plausible", ask: Ask | None = None
+    ) -> None:
+        self._accepts, self._ask, self._meant, self._unknown = accepts, ask, dict[str, str](), list[str]()
         self.numbers: dict[str, int] = {}
         self._spellings: dict[str, list[str]] = {}
         for name in names:
@@ -173,7 +196,7 @@ class ClassNames:
 
     def meant_by(self, correction: Correction) -> str | None:
         """The class that an answer means; None to drop the image."""
-        label, place = correction.label, correction.place
+        label, place = self._meant.get(correction.label, correction.label), correction.place
         alike = sorted(self._spellings.get(label_key(label), []))
         if label_key(label) == DROP:
             if alike:
@@ -188,10 +211,24 @@ class ClassNames:
                 f"{place}: '{label}' is not a class, but '{confusable[0]}' is. Write it exactly so; in a spreadsheet, "
                 "format the column as text."
             )
-        similar = nearest(label, self.numbers, cutoff=0.8)
-        logger.warning("%s: '%s' is a new class.%s", place, label, f" Or did you mean '{similar}'?" if similar else "")
+        rivals = (name for name in self.numbers if re.sub(r"\d", "", name) != re.sub(r"\d", "", label))
+        similar, ask = nearest(label, rivals, cutoff=0.8), self._ask
+        is_plausible = self._accepts == "plausible" and not similar and not _NO_CLASS.fullmatch(label)
+        if not (is_plausible or self._accepts == "any"):
+            if ask and similar and ask(f"{place}: '{label}' is not a class. Does it mean '{similar}'?"):
+                return self._meant.setdefault(label, similar)
+            if not (ask and (similar or ask(f"{place}: '{label}' is not a class. Is it a new one?"))):
+                self._unknown.append(f"{place}: '{label}' is not a class" + f", but '{similar}' is" * bool(similar))
         self._add(label)
         return label
+
+    def refuse_unknown(self, remedy: str = "Name a new class in `classes`.") -> None:
+        """Once all answers have been read."""
+        if self._unknown:
+            raise DataError(
+                f"{first_few(self._unknown, 10)}. Write a class, or '{DROP}' to remove the image. In a spreadsheet, "
+                f"format the column as text first. {remedy}".strip()
+            )
 
     def set_meant_by(self, correction: Correction) -> str | None:
         """The same for an answer that is a set of labels."""

@@ -34,7 +34,9 @@ def parse(
     lines, listed = list(enumerate(texts, start=1)), entries(texts)
     if listed and re.match(r"\s*<[?!]?\w+[\s>]|\s*\[?\s*\{\s*(\"|$)", listed[0][1]):  # XML, HTML or JSON
         raise unknown_format(file)
-    finder = PathFinder(file, root, ids=not any(has_image(text) for _, text in listed))
+    ids = not any(has_image(text) for _, text in listed)
+    sample = [cell.strip('" ') for _, text in listed[: 30 * ids] for cell in re.split(f"[{_SEPARATORS}]", text)[:50]]
+    finder = PathFinder(file, root, ids, sample)
     separator = separator or _separator([text for _, text in listed[:1000]], finder)
     first = next((number for number, text in listed if _names_image(text, separator, finder)), None)
     if first is None:  # ids whose images are elsewhere, which is reported when they are looked for
@@ -47,7 +49,7 @@ def parse(
             raise DataError(f"{file} lists no pairs of images. Write two paths and 1 (same) or 0 on each line.")
         raise DataError(
             f"{file}, line {listed[0][0]}: neither '{listed[0][1][:80]}' nor a later line names an image. Write each "
-            "image's path and then its label. If these are ids, set root (--root) to the folder of their images."
+            "image's path and then its label. If these are ids, give `root`, the folder of their images."
         )
     start = header_line + 1 if header_line else first or len(lines) + 1
     for number, text in listed:

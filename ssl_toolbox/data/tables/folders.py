@@ -1,180 +1,159 @@
-"""Finding the images in folders, as records."""
+"""What a folder holds: its images, the classes and splits that its subfolders stand for, and its tables."""
 
+import itertools
 import logging
 import os
-import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.images.decoding import IMAGE_SUFFIXES
-from ssl_toolbox.data.tables.rows import Record, is_clutter
+from ssl_toolbox.data.tables.grids import is_image
+from ssl_toolbox.data.tables.rows import Record, is_clutter, label_key
+from ssl_toolbox.data.tables.split_names import EVALUATED, split_in, split_named
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_OF = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("unlabeled", "unlabelled"), "unlabeled"),
-}
-_LISTINGS = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
+Parts = tuple[str, ...]
+UNUSED = "unused"
 
 
-def split_named(name: str) -> str | None:
-    return _SPLIT_OF.get(name.lower())
+class Folder:
+    """Is read once, leaving out the files and folders in `skip`. `classes` settles what a subfolder's name leaves open.
 
-
-def listings(folder: Path) -> list[Path]:
-    """The lists that Hugging Face and Roboflow put among the images."""
-    return [folder / name for name in _LISTINGS if (folder / name).is_file()]
-
-
-def listing_in(folder: Path) -> Path | None:
-    """The list that labels a folder's images, unless they are sorted into class folders."""
-    if not (files := listings(folder)):
-        return None
-    filled = [each for each in _subfolders(folder) if not split_named(each.name) and _holds_images(each)]
-    return files[0] if len(filled) < 2 else None
-
-
-def find_shards(root: Path, default: str = "train") -> dict[str, list[Path]]:
-    """The Parquet files of each split, in a folder without images: `data/train-00000-of-00002.parquet` and so on."""
-    files = sorted([*root.glob("*.parquet"), *root.glob("data/*.parquet")]) if root.is_dir() else []
-    if not files or listings(root) or _holds_images(root):
-        return {}
-    shards: dict[str, list[Path]] = {}
-    for file in files:
-        named = [split for word in re.split(r"[\W_]", file.stem) if (split := split_named(word))]
-        shards.setdefault(named[-1] if named else default, []).append(file)
-    return {default: shards.pop(default)} | shards if default in shards else {}
-
-
-def find_splits(root: str | Path) -> dict[str, Path]:
-    """The folders for "train" and, where `root` has them, for "unlabeled", "val" and "test".
-
-    A folder called train, val or test is a split if it holds class folders or a list of labels, and else a class.
+    Attributes:
+        records: each image, with the label and the split that its place gives it. That split may be `UNUSED`.
+        files: the other files, each with the folders that lead to it.
+        doubt: why the subfolders do not show the classes. It does not matter if a table gives the labels.
     """
-    root = Path(root).expanduser()
-    folders = _subfolders(root)
-    classes = {folder.name for folder in folders if folder.name.lower() not in _SPLIT_OF}
-    splits: dict[str, Path] = {}
-    for folder in folders:
-        if (split := _SPLIT_OF.get(folder.name.lower())) is None:
-            continue
-        inside = set() if split == "unlabeled" else {subfolder.name for subfolder in _subfolders(folder)}
-        holds_classes = (
-            split == "unlabeled" or bool(inside & classes if classes else inside) or _is_listed(folder, bool(classes))
-        )
-        if holds_classes and splits.setdefault(split, folder) != folder:
-            raise DataError(f"{root} has two {split} folders, {splits[split].name} and {folder.name}. Merge them.")
-    if "train" in splits and listings(root) and not listings(splits["train"]) and len(_subfolders(splits["train"])) < 2:
-        del splits["train"]  # train/images/, which the list in the root labels
-    if "train" in splits and (unused := [folder for folder in folders if folder not in splits.values()]):
-        logger.warning("Not used, since the classes are in %s: %s.", splits["train"], first_few(unused))
-    return {"train": root} | splits
+
+    def __init__(
+        self, root: Path, skip: Iterable[Path] = (), nested: bool = False, classes: Collection[str] = ()
+    ) -> None:
+        self.root, self._nested, self._classes, self.doubt = root, nested, classes, ""
+        entries = list(_walk(root, (), frozenset(each.resolve() for each in skip) - {root.resolve()}))
+        places = {parts for parts, path in entries if path and is_image(path.name)}
+        tops, below = {parts[:1] for parts in places}, _below(places)
+        top = min(below) if len(tops) == len(below) == 1 and not nested else ""
+        if top and len(below[top]) > 1 and not (split_named(top) or top in classes or (top,) in places):
+            entries = [(parts[1:] if parts[:1] == (top,) else (), path) for parts, path in entries]  # it only wraps
+            places = {parts[1:] for parts in places}
+        self._below = _below(places)
+        self._doubled = {top for top, own in self._below.items() if own == {top} and split_in(top)}
+        self._below |= _below(parts[1:] for parts in places if len(parts) > 1 and parts[0] in self._doubled)
+        self._splits = self._top_splits()
+        self._inner_splits = self._check_classes(own for split, own in map(self._within, places) if split == "train")
+        role = cache(self._role)
+        self.records = [Record(path, *role(parts)) for parts, path in entries if path and is_image(path.name)]
+        self.files = [(parts, path) for parts, path in entries if path and not is_image(path.name)]
+        roles = {role(parts) for parts, path in entries if not path}
+        filled = {role(parts)[0] for parts in places}
+        self.empty = sorted(label for label, split in roles if label and split == "train" and label not in filled)
+
+    def _top_splits(self) -> dict[str, str]:
+        """For each top folder that is no class."""
+        below = self._below
+        tops = [top for top in below if below[top] or top not in self._classes]
+        # "bullet train" and "test tube" are classes, unless they hold folders or nothing else is there.
+        kinds = {split_in(top) for top in tops if below[top] or all(map(split_in, below))}
+        naming = split_in if "train" in kinds and kinds & set(EVALUATED) else split_named
+        splits = {top: split for top in tops if (split := naming(top))}
+        others = [top for top in below if top not in splits]
+        training, evaluated = ([top for top in splits if splits[top] in own] for own in (["train"], EVALUATED))
+        inside = {name for top in training for name in below[top]}
+        alike = [top for top in others if inside & {top, *below[top]}]
+        if training and (not others or alike or (inside and any(below[top] for top in evaluated))):
+            if alike:
+                self.doubt = (
+                    f"{self.root / alike[0]} has the classes of {training[0]}, but not the name of a split. Call it "
+                    f"val or test, or merge it into {training[0]}. Or give it as `test` or in `more`, or `exclude` it."
+                )
+            return splits | dict.fromkeys(others, UNUSED)
+        classes = {label_key(top) for top in (*others, *training)}
+        unclear = [top for top in training if len(below[top]) > 1]
+        unclear += [top for top in evaluated if not classes & set(map(label_key, below[top]))]
+        for top in (top for top in unclear if top not in self._classes):
+            self.doubt = (
+                f"{self.root / top} may be a split or a class. If it is a split, it needs the same class folders as "
+                "the others. If its images have no labels, call it unlabeled. If it is a class, name it in `classes`."
+            )
+        return {top: split for top, split in splits.items() if split != "train" and top not in self._classes}
+
+    def _check_classes(self, places: Iterable[Parts]) -> bool:
+        """Tells whether each class has a folder for each split."""
+        below = {top: own for top, own in _below(places).items() if own}
+        splits = {split_named(name) for own in below.values() for name in own}
+        if "train" in splits and None not in splits:
+            return True
+        shared = {name for name, count in Counter(itertools.chain(*below.values())).items() if count > 1}
+        alike = sorted(top for top, own in below.items() if len(own & shared) > max(1, len(own) // 2))
+        if len(alike) > 1 and not self._nested and not set(alike) & set(self._classes):
+            self.doubt = (
+                f"in {self.root}, {first_few(alike)} hold the same folders ({first_few(sorted(shared))}), so either "
+                "may be the classes. Put the classes at the top. If the outer folders are the classes, name one in "
+                "`classes`. If the inner ones are, give one outer folder as the data and the others in `more`. "
+                "If each inner folder is a class of its own, use `nested`."
+            )
+        return False
+
+    def _within(self, parts: Parts) -> tuple[str, Parts]:
+        """The split of a folder, and its place in that."""
+        if parts and parts[0] in self._splits:
+            return self._splits[parts[0]], parts[2 if parts[0] in self._doubled else 1 :]
+        return UNUSED if "train" in self._splits.values() else "train", parts
+
+    def _role(self, parts: Parts) -> tuple[str | None, str]:
+        split, parts = self._within(parts)
+        if self._inner_splits and len(parts) > 1 and split == "train":
+            split, parts = split_named(parts[1]) or split, (parts[0], *parts[2:])
+        if not parts or "unlabeled" in (split, parts[0] not in self._classes and split_named(parts[0])):
+            return None, split
+        return "/".join(parts) if self._nested else parts[0], split
 
 
-def _is_listed(folder: Path, beside_classes: bool) -> bool:
-    """Beside class folders, one called train is a class whatever else it holds."""
-    is_class = beside_classes and split_named(folder.name) == "train"
-    return not is_class and bool(listings(folder) or find_shards(folder, split_named(folder.name) or ""))
-
-
-def scan_classes(
-    root: str | Path, nested: bool = False, skip: Collection[str | Path] = (), unsorted: bool = False
-) -> list[Record]:
-    """The images under each class folder of `root`, in sorted order, leaving out the folders in `skip`.
-
-    The label is the top folder's name or, if `nested`, the whole path of the folder that holds the image. If
-    `unsorted`, the images in `root` itself are there too, without a label.
-    """
-    root = Path(root).expanduser()
-    skipped = {Path(folder).expanduser().resolve() for folder in skip}
-    records, loose, used = [], [], set()
-    for path in _images(root, skipped):
-        if folders := path.parts[len(root.parts) : -1]:
-            label = "/".join(folders) if nested else folders[0]
-            records.append(Record(path, unicodedata.normalize("NFC", label)))
-            used.add(folders[0])
-        elif unsorted:
-            records.append(Record(path))
-        else:
-            loose.append(path.name)
-    if unsorted:
-        return records
-    if not records:
-        raise DataError(f"{root} has no class folders with images. Arrange them as {root / 'CLASS' / 'IMAGE.jpg'}.")
-    if loose:
-        logger.warning(
-            "%s: skipped images outside any class folder: %s. Move them to unlabeled/.", root, first_few(loose)
-        )
-    if empty := [each.name for each in _subfolders(root) if each.name not in used and each.resolve() not in skipped]:
-        logger.warning("%s: folders without images are not classes: %s.", root, first_few(empty))
+def scan_classes(root: str | Path, unsorted: bool = False) -> list[Record]:
+    """The images under `root`, each labelled by its top folder. Unless `unsorted`, each must have one."""
+    entries = _walk(Path(root).expanduser(), (), frozenset())
+    records = [Record(path, parts[0] if parts else None) for parts, path in entries if path and is_image(path.name)]
+    if not unsorted and (not records or (loose := [each.path.name for each in records if not each.label])):
+        problem = f"images outside its folders: {first_few(loose)}" if records else "no folders with images"
+        raise DataError(f"{root} has {problem}. Arrange them as {Path(root, 'NAME', 'IMAGE.jpg')}.")
     return records
 
 
-def class_folders(root: str | Path) -> list[Path]:
-    """The folders that name classes, whether or not they hold an image."""
-    splits = find_splits(root)
-    if _has_list(splits["train"]):
-        return []
-    return [folder for folder in _subfolders(splits["train"]) if folder not in splits.values()]
+def scan_unlabeled(root: str | Path) -> list[Record]:
+    """Every image under `root`, at any depth, in sorted order."""
+    files = [path for _, path in _walk(Path(root).expanduser(), (), frozenset()) if path]
+    log_other_files(root, [path for path in files if not is_image(path.name)])
+    return [Record(path) for path in files if is_image(path.name)]
 
 
-def folder_classes(root: str | Path, skip: Collection[str | Path]) -> list[str]:
-    """The names of those, leaving out the folders in `skip`."""
-    skipped = {Path(folder).expanduser().resolve() for folder in skip}
-    return [unicodedata.normalize("NFC", each.name) for each in class_folders(root) if each.resolve() not in skipped]
+def log_other_files(root: str | Path, files: Collection[Path]) -> None:
+    if files:
+        logger.info("%s: skipped files not named as images: %s.", root, first_few(path.name for path in files))
 
 
-def holds_sorted_images(root: str | Path) -> bool:
-    """Whether class folders or a list label any image."""
-    return _has_list(find_splits(root)["train"]) or any(map(_holds_images, class_folders(root)))
+def _below(places: Iterable[Parts]) -> dict[str, set[str]]:
+    """The folders in each top folder."""
+    below = defaultdict[str, set[str]](set)
+    for parts in sorted(filter(None, places)):
+        below[parts[0]].update(name for name in parts[1:2] if split_named(name) != "unlabeled")
+    return dict(below)
 
 
-def _has_list(folder: Path) -> bool:
-    return bool(listing_in(folder) or find_shards(folder))
-
-
-def _holds_images(folder: Path) -> bool:
-    return any(path.name.lower().endswith(IMAGE_SUFFIXES) for path in _files(folder, frozenset()))
-
-
-def scan_unlabeled(root: str | Path, skip: Collection[Path] = (), quiet: bool = False) -> list[Record]:
-    """Every image under `root`, at any depth, in sorted order. Unless `quiet`, other files are logged."""
-    return [Record(path) for path in _images(Path(root).expanduser(), {each.resolve() for each in skip}, quiet)]
-
-
-def _images(root: Path, skipped: Collection[Path], quiet: bool = False) -> list[Path]:
-    images: list[Path] = []
-    others: list[Path] = []
-    for path in _files(root, frozenset(skipped) - {root.resolve()}):
-        (images if path.name.lower().endswith(IMAGE_SUFFIXES) else others).append(path)
-    if others and not quiet:
-        logger.info("%s: skipped files not named as images: %s.", root, first_few(p.relative_to(root) for p in others))
-    return images
-
-
-def _files(folder: Path, closed: frozenset[Path]) -> Iterator[Path]:
-    """Follows links, except into `closed`, which gains each ancestor so that a loop of links ends."""
+def _walk(folder: Path, parts: Parts, closed: frozenset[Path]) -> Iterator[tuple[Parts, Path | None]]:
+    """Each folder, as None, and each file. It follows links, except into `closed`, which gains each ancestor."""
     if (real := folder.resolve()) in closed:
         return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files(folder / entry.name, closed | {real})
-        else:
-            yield folder / entry.name
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    yield parts, None
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise DataError(f"cannot read the folder {folder}: {error.strerror}. Check the path.") from error
-    return [entry for entry in entries if not entry.name.startswith(".") and not is_clutter(entry.name)]
+    for entry in (entry for entry in entries if not entry.name.startswith(".") and not is_clutter(entry.name)):
+        if entry.is_dir():
+            yield from _walk(folder / entry.name, (*parts, unicodedata.normalize("NFC", entry.name)), closed | {real})
+        elif is_image(entry.name) or real / entry.name not in closed:
+            yield parts, folder / entry.name

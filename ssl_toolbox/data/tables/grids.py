@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ class Grid:
         rows: each row's line and cells. Where a format has no lines, its entries are counted.
         header_line: None if the file has no header.
         has_lists: the format has lists of its own, which the cells hold as JSON.
+        answers: the headings that may hold the labels, if the format tells.
     """
 
     file: Path
@@ -30,6 +31,7 @@ class Grid:
     rows: list[Cells]
     header_line: int | None
     has_lists: bool = False
+    answers: Sequence[str] = ()
 
 
 def grid_of(file: Path, entries: Iterable[tuple[int, Mapping[str, Any]]]) -> Grid:

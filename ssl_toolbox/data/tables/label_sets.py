@@ -1,7 +1,6 @@
 """Cells that join several labels, in the ways that people and tools write them."""
 
 import ast
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -9,8 +8,6 @@ from itertools import pairwise
 
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.tables.rows import EMPTY_SET, is_class_number, label_key
-
-logger = logging.getLogger(__name__)
 
 
 def split_cells(places: Mapping[str, str], known: Collection[str] = ()) -> dict[str, list[str]]:
@@ -47,27 +44,6 @@ def refuse_marks(names: list[str], place: str) -> None:
         raise DataError(
             f"{place}: [{first_few(names)}] looks like a 0 or 1 for each class. List the classes that apply instead."
         )
-
-
-def warn_if_joined(places: Mapping[str, str]) -> None:
-    """For a column that is read as one label an image."""
-    whole = set(map(label_key, places))
-    for cell, place in places.items():
-        parts = [label_key(part) for part in re.split(r"[,\s]+", cell)]
-        recombined = len(parts) > 1 and all(part in whole for part in parts)
-        if recombined or re.search(r"\S\s*[;|]\s*\S", cell) or len(as_list(cell) or ()) > 1:
-            return _warn(cell, place)
-    # Words that hardly ever stand alone, but in many more combinations than there are words.
-    words = {cell: re.split(r"[,\s]+", cell) for cell in places}
-    if len(places) > 1.5 * len({word for own in words.values() for word in own}):
-        longest = max(places, key=lambda cell: len(words[cell]))
-        _warn(longest, places[longest])
-
-
-def _warn(cell: str, place: str) -> None:
-    logger.warning(
-        "%s: '%s' is read as one class. If it is several labels, use --multi-label (multi_label=True).", place, cell
-    )
 
 
 def as_list(cell: str) -> list[str] | None:

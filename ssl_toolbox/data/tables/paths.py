@@ -1,6 +1,7 @@
 """Finding the file that a list's path stands for, and writing paths that survive a move."""
 
 import filecmp
+import glob
 import operator
 import os
 import re
@@ -14,12 +15,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ssl_toolbox.data.images.decoding import IMAGE_SUFFIXES
+from ssl_toolbox.data.tables.split_names import split_in
 
 Files = str | Path | Sequence[str | Path]
 
 # Label Studio's two prefixes, perhaps behind a host, and then any other address.
 _SERVED = re.compile(
-    r"(?:\w+://.*?)?/data/(?:local-files/?\?d=(?P<local>.+)|(?P<upload>upload/.+))|[\w-]{2,}://(?P<remote>[^?]+).*"
+    r"(?:\w+://.*?)?(?:/data/local-files/?\?d=(?P<local>.+)|(?:/data/|^)(?P<upload>upload/.+))"
+    r"|[\w-]{2,}://(?P<remote>[^?]+).*"
 )
 
 
@@ -37,16 +40,20 @@ class PathFinder:
 
     Args:
         ids: a path may lack its extension.
+        sample: some of the list's paths. If none is found, the folders beside the list are searched, as Kaggle needs.
     """
 
-    def __init__(self, list_file: Path, root: str | Path | None = None, ids: bool = True) -> None:
-        self.ids = ids
+    def __init__(
+        self, list_file: Path, root: str | Path | None = None, ids: bool = True, sample: Sequence[str] = ()
+    ) -> None:
+        self.ids, self._split, self._searches = ids, split_in(list_file.stem), False
         if root is not None:
             self.bases = [str(Path(root).expanduser())]
         else:
             self.bases = ["."] if os.path.samefile(list_file.parent, ".") else [str(list_file.parent), "."]
         self._listings: dict[str, dict[str, list[str]]] = {}
         self._stems: dict[str, dict[str, list[str]]] = {}
+        self._searches = root is None and any(sample) and not any(map(self.find, filter(None, sample)))
 
     def find(self, written: str) -> list[Path]:
         """The different files that `written` may mean. If none is spelt so, it is read as Windows or macOS would."""
@@ -59,7 +66,15 @@ class PathFinder:
             bases = [os.sep] if os.path.isabs(portable) else self.bases
             found = [path for base in bases for path in self._spelt_alike(base, portable) if os.path.isfile(path)]
         if not found and (served := _SERVED.fullmatch(written)):
-            return next(filter(None, map(self.find, _local_forms(served))), [])
+            forms = _local_forms(served)
+            if (paths := next(filter(None, map(self.find, forms)), [])) or not served["upload"]:
+                return paths
+            found = self._beneath.get(_as_uploaded(forms[-1]), [])
+        if not found and self._searches and not os.path.isabs(portable):
+            ending = re.compile(rf"/{re.escape(_folded(portable))}(\.\w+)?$")
+            found = self._beneath.get(_as_uploaded(os.path.basename(portable)), [])
+            found = [path for path in found if ending.search(_folded(path.replace(os.sep, "/")))]
+            found = [path for path in found if self._split and self._split == split_in(Path(path).parent.name)] or found
         if not found and self.ids:
             folder, name = os.path.split(portable)
             found = [
@@ -69,6 +84,17 @@ class PathFinder:
                 for path in self._with_stem(each, name)
             ]
         return [Path(path) for n, path in enumerate(found) if not any(os.path.samefile(path, p) for p in found[:n])]
+
+    @cached_property
+    def _beneath(self) -> dict[str, list[str]]:
+        """The images in the first folder and down to three levels below it, by their names and by their stems."""
+        images = defaultdict(list)
+        for depth in range(4):
+            for path in glob.glob(os.path.join(glob.escape(self.bases[0]), *["*"] * depth, "*.*")):
+                name = os.path.basename(path)
+                for key in (name, os.path.splitext(name)[0]) if name.lower().endswith(IMAGE_SUFFIXES) else ():
+                    images[_as_uploaded(key)].append(path)
+        return images
 
     def _with_stem(self, folder: str, stem: str) -> list[str]:
         if folder not in self._stems:
@@ -96,6 +122,11 @@ class PathFinder:
             for entry in _names_in(folder):
                 listing.setdefault(_folded(entry), []).append(entry)
         return self._listings[folder].get(_folded(name), [])
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio keeps only these characters of a file's name."""
+    return re.sub(r"[^-\w.]", "", _folded(name).replace(" ", "_"))
 
 
 def _names_in(folder: str) -> list[str]:

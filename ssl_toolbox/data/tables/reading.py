@@ -34,7 +34,7 @@ class Table:
             heading are "#1", "#2" and so on.
         header_line: None if the file has no header.
         headings: the columns' names as they are written.
-        has_lists: as in `Grid`.
+        has_lists, answers: as in `Grid`.
     """
 
     file: Path
@@ -43,31 +43,39 @@ class Table:
     header_line: int | None
     headings: dict[str, str] = field(default_factory=dict)
     has_lists: bool = False
+    answers: Sequence[str] = ()
+
+    def column(self, name: str) -> list[str]:
+        return [row.cells[name] for row in self.rows]
 
     def place(self, line: object) -> str:
         return f"{self.file}, line {line}"
 
 
-def read_table(file: str | Path, root: str | Path | None = None, encoding: str | None = None) -> Table:
+def read_table(
+    file: str | Path, root: str | Path | None = None, encoding: str | None = None, sheet: str | None = None
+) -> Table:
     """Reads a table of images. Paths are looked up, in `root` if given, only to settle what a line means."""
     require_fetched(Path(file).expanduser())
-    grid = read_grid(Path(file).expanduser(), root, encoding)
+    grid = read_grid(Path(file).expanduser(), root, encoding, sheet)
     if label_studio.is_flat_export(grid):
         grid = label_studio.from_flat_export(grid)
     elif roboflow.is_export(grid):
         grid = roboflow.from_export(grid)
-    return _named(grid, root)
+    return table_of(grid, root)
 
 
 def is_delimited(file: Path) -> bool:
     return file.suffix.lower() not in EXPORT_SUFFIXES
 
 
-def read_grid(file: Path, root: str | Path | None = None, encoding: str | None = None) -> Grid:
+def read_grid(
+    file: Path, root: str | Path | None = None, encoding: str | None = None, sheet: str | None = None
+) -> Grid:
     """The file's extension names the format."""
     match file.suffix.lower():
         case ".xlsx" | ".xlsm":
-            return delimited.parse(file, sheet_lines(file), root, "\t")
+            return delimited.parse(file, sheet_lines(file, sheet), root, "\t")
         case ".parquet":
             return read_parquet(file)
         case ".json":
@@ -77,7 +85,7 @@ def read_grid(file: Path, root: str | Path | None = None, encoding: str | None =
     return delimited.parse(file, read_lines(file, encoding), root)
 
 
-def _named(grid: Grid, root: str | Path | None) -> Table:
+def table_of(grid: Grid, root: str | Path | None = None) -> Table:
     file, rows, headings, header_line = grid.file, grid.rows, grid.headings, grid.header_line
     width = len(headings) or max((len(cells) for _, cells in rows), default=1)
     names = [column_name(heading) for heading in headings] or [""] * width
@@ -95,7 +103,9 @@ def _named(grid: Grid, root: str | Path | None) -> Table:
                 "Put quotation marks around a value that holds the separator, or name every column."
             )
     named = [Row(number, dict(zip(names, cells + [""] * width, strict=False))) for number, cells in rows]
-    return Table(file, names, named, header_line, dict(zip(names, headings, strict=False)), grid.has_lists)
+    return Table(
+        file, names, named, header_line, dict(zip(names, headings, strict=False)), grid.has_lists, grid.answers
+    )
 
 
 def _path_column(grid: Grid, names: Sequence[str], root: str | Path | None) -> int:
@@ -116,8 +126,8 @@ def _path_column(grid: Grid, names: Sequence[str], root: str | Path | None) -> i
 
 def _id_column(grid: Grid, names: Sequence[str], root: str | Path | None) -> int:
     """Where no cell has an extension. Numbered labels and rows may name numbered images too, so headings count."""
-    finder = PathFinder(grid.file, root)
-    cells = ((n, cell) for _, row in grid.rows[:100] for n, cell in enumerate(row[: len(names)]) if cell)
+    cells = [(n, cell) for _, row in grid.rows[:100] for n, cell in enumerate(row[: len(names)]) if cell]
+    finder = PathFinder(grid.file, root, sample=[cell for _, cell in cells])
     found = Counter(n for n, cell in cells if finder.find(cell))
     columns = [n for n in sorted(found) if 2 * found[n] > max(found.values())] or range(len(names))
     return min(columns, key=lambda n: (names[n] != "id", bool(LABEL_NAME.fullmatch(names[n])), not names[n]))

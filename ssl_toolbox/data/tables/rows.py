@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 MOST_EMPTY_CLASSES = 100_000
 EMPTY_SET = "none"
+MISSING = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
+"""What R, pandas, Excel and databases write into an empty cell."""
 _CLUTTER = frozenset({".DS_Store", "__MACOSX", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini", "@eaDir"})
 
 
@@ -31,6 +33,7 @@ class Record:
     Attributes:
         path: an existing file.
         label: the class as text, or None if the image is unlabelled. Several labels are as `join_labels` writes them.
+        split: the one that its folder or table puts it in, if any.
         group: images that share it belong on one side of any split.
         line: where a list names the image; None for one found in a folder.
         confirmed: a person has reviewed the label.
@@ -39,6 +42,7 @@ class Record:
 
     path: Path
     label: str | None = None
+    split: str | None = None
     group: str | None = None
     line: int | None = None
     confirmed: bool = False
@@ -81,9 +85,9 @@ def is_class_number(label: str) -> bool:
 
 
 def label_key(label: str) -> str:
-    """What spellings of a label have in common when they differ only in case or spaces."""
+    """What spellings of a label have in common when they differ only in case or spaces, or as 1 and 1.0 do."""
     spaced = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", re.sub(r"(?<!\d) | (?!\d)", "", spaced))
 
 
 def class_names(
@@ -109,7 +113,7 @@ def class_names(
     if empty := count - len(labels):
         problem = (
             f"{origin}: labels that are all numbers are class indices, so {count - 1} makes {count} classes, "
-            f"{empty} of them without an image. If the numbers are names, set exact_labels=True."
+            f"{empty} of them without an image. If the numbers are names, use `exact_labels`."
         )
         if empty > MOST_EMPTY_CLASSES:
             raise DataError(problem)

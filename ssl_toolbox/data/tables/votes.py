@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.errors import DataError, first_few
+from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.tables.rows import Record, Vote, join_labels, split_labels
 
 logger = logging.getLogger(__name__)
@@ -21,19 +21,36 @@ ANONYMOUS = -1
 
 def merge_rows(file: Path, rows: Sequence[Record], multi_label: bool, keep_repeats: bool) -> list[Record]:
     """A record for each image, from one for each row. A row has a vote if the list has a column of annotators."""
-    keys = [os.path.abspath(row.path) for row in rows]
-    images: dict[str, list[Record]] = {}
+    keys = [(os.path.abspath(row.path), row.split) for row in rows]
+    images: dict[tuple[str, str | None], list[Record]] = {}
     for key, row in zip(keys, rows, strict=True):
         images.setdefault(key, []).append(row)
-    disagree = any(len({row.label for row in own} - {None}) > 1 for own in images.values())
-    voted = any(row.votes for row in rows) or (disagree and not multi_label)
+    repeated = [labelled for own in images.values() if len(labelled := [row for row in own if row.label]) > 1]
+    disputed = [own for own in repeated if len({row.label for row in own}) > 1]
+    has_voters = any(row.votes for row in rows)
+    voted = has_voters or (bool(disputed) and not multi_label)
+    if (
+        voted
+        and not has_voters
+        and not keep_repeats
+        and all(len({r.label for r in own}) == len(own) for own in repeated)
+    ):
+        first, second = disputed[0][:2]
+        raise DataError(
+            f"{file}, line {second.line}: {second.path} is '{second.label}' here, but '{first.label}' on line "
+            f"{first.line}. Keep one of the lines or, if they are votes, add a column 'annotator'. "
+            "If an image has all of its labels, use `multi_label`."
+        )
     merged = {key: _merged(file, own, voted, multi_label) for key, own in images.items()}
     if voted:
-        _report(file, list(merged.values()), multi_label)
+        votes, people = [each.votes for each in merged.values()], annotator_names(list(merged.values()))
+        logger.info(
+            "%s: %d votes on %d images%s; they disagree on %d.",
+            *(file, sum(map(len, votes)), sum(map(bool, votes)), f" by {len(people)} annotators" * bool(people)),
+            sum(len({vote.label for vote in own}) > 1 for own in votes),
+        )
     if keep_repeats and len(merged) < len(rows):
-        return [replace(merged[key], group=merged[key].group or key) for key in keys]
-    if idle := sorted(line for own in images.values() for line in _idle_lines(own, voted)):
-        logger.warning("%s: an image counts once, so line %s added nothing.", file, first_few(idle))
+        return [replace(merged[key], group=merged[key].group or key[0]) for key in keys]
     return list(merged.values())
 
 
@@ -50,28 +67,19 @@ def _merged(file: Path, rows: Sequence[Record], voted: bool, multi_label: bool) 
     labelled = [row for row in rows if row.label]
     if not labelled:
         return first
-    idle = _idle_lines(rows, voted) if any(row.votes for row in rows) else {}
-    votes = [_vote(row) for n, row in enumerate(rows) if row.label and n not in idle.values()]
-    if multi_label:
-        votes = _one_set_each(votes)
+    votes = list(map(_vote, labelled))
+    # A person's latest answer counts. Anonymous votes all do, as each may be another person's.
+    votes = (
+        _one_set_each(votes)
+        if multi_label
+        else list({each.annotator or n: each for n, each in enumerate(votes)}.values())
+    )
     label = _majority_set(votes, first.path) if multi_label else majority((vote.label for vote in votes), first.path)
     return replace(first, label=label, line=labelled[0].line, votes=tuple(votes) if voted else ())
 
 
 def _vote(row: Record) -> Vote:
     return row.votes[0] if row.votes else Vote(None, row.label or "")
-
-
-def _idle_lines(rows: Sequence[Record], voted: bool) -> dict[int, int]:
-    """The rows that say nothing new, by line. Anonymous votes all count, as each may be another person's."""
-    idle, seen = {}, set[Vote]()
-    for position, row in enumerate(rows):
-        vote = _vote(row)
-        is_anonymous_vote = voted and vote.annotator is None
-        if not is_anonymous_vote and (vote in seen or (position and not row.label)):
-            idle[row.line or 0] = position
-        seen.add(vote)
-    return idle
 
 
 def majority(labels: Iterable[str], path: Path) -> str:
@@ -96,23 +104,6 @@ def _majority_set(votes: Sequence[Vote], path: Path) -> str:
     sets = [split_labels(vote.label) for vote in votes]
     named = {name for names in sets for name in names}
     return join_labels(name for name in named if majority((name if name in own else "" for own in sets), path))
-
-
-def _report(file: Path, records: Sequence[Record], multi_label: bool) -> None:
-    votes, annotators = sum(len(record.votes) for record in records), annotator_names(records)
-    disputed = [record.line for record in records if len({vote.label for vote in record.votes}) > 1]
-    logger.info(
-        "%s: %d votes on %d images%s; they disagree on %d.%s",
-        *(file, votes, sum(bool(record.votes) for record in records)),
-        *(f" by {len(annotators)} annotators" if annotators else "", len(disputed)),
-        " Each label goes by their majority." if multi_label else "",
-    )
-    if disputed and not annotators:
-        logger.warning(
-            "%s: the images on line %s are listed again with another label, so each row is read as a vote. "
-            "If an image has all of its labels, use --multi-label (multi_label=True).",
-            *(file, first_few(disputed)),
-        )
 
 
 def annotator_names(records: Sequence[Record]) -> list[str]:

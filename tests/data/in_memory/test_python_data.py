@@ -82,7 +82,7 @@ def test_a_root_starts_relative_paths(frame, tmp_path):
     assert found == {frame.path[9]: "ant;cat", frame.path[5]: "none"}
 
 
-def test_features_of_any_type_fit_and_predict(tmp_path, caplog):
+def test_features_of_any_type_fit_and_predict(tmp_path):
     labels = np.arange(30) % 3
     x = torch.eye(8)[labels] * 8 + torch.randn(30, 8, generator=torch.Generator().manual_seed(0))
     result = fit((x.bfloat16().requires_grad_(), pd.Series([pd.NA, *labels[1:]], dtype="Int64")), tmp_path / "run")
@@ -93,8 +93,10 @@ def test_features_of_any_type_fit_and_predict(tmp_path, caplog):
         assert result.predict(form) == labels.astype(str).tolist()
         with np.load(ProjectSettings().changed(tmp_path, data=(form, labels)).data) as stored:
             assert np.allclose(stored["features"], x)
-    assert ProjectSettings().changed(tmp_path, data=(rows.assign(id=7, label=labels), labels)).has_vectors
-    assert "'label' among the features" in caplog.text
+    assert ProjectSettings().changed(tmp_path, data=(rows.assign(id=7, y=0.5), labels)).has_vectors
+    for column in ("Label", "outcome"):
+        with pytest.raises(UserError, match=f"'{column}' is among the features"):
+            ProjectSettings().changed(tmp_path, data=(rows.assign(**{column: labels}), labels))
 
 
 def test_images_of_any_type_keep_their_pixels(saved):
@@ -158,7 +160,7 @@ def test_several_labels_an_image(frame, saved, tmp_path):
         ((paths, marks.to_numpy().tolist()), numbered),
     ):
         assert [row["label"] for row in saved(data, multi_label=True)] == expected
-        with pytest.raises(UserError, match="multi_label=True"):
+        with pytest.raises(UserError, match="`multi_label`"):
             saved(data)
     for data, message in (
         ((paths, marks.fillna(0)), "row 2 .* 0 or 1 for every class"),
@@ -177,17 +179,21 @@ def test_names_come_back_from_the_saved_list_whole(frame, tmp_path, names):
     assert [record.label for record in read_list(listing, multi_label=True)] == names
 
 
-def test_columns_that_may_hold_labels_are_not_passed_over_in_silence(frame, saved, caplog):
-    paths = list(frame["path"][:2])
-    with pytest.raises(UserError, match="could be findings, is_valid"):
-        saved(pd.DataFrame({"path": paths, "findings": ["a;b", "a"], "is_valid": [True, False]}), multi_label=True)
-    saved(pd.DataFrame({"path": paths, "ant": [1, 0], "bee": [0, 1], "cat": [2, 0]}), multi_label=True)
-    assert "The columns cat of" in caplog.text
-    saved([{"path": path, "species": "ant"} for path in paths])
-    assert "If they are among species" in caplog.text
-
-
 def test_a_correction_that_is_a_row_of_marks_is_refused(tmp_path):
     data = np.eye(4), [["a"], ["b"], ["a", "b"], []]
     with pytest.raises(UserError, match="a 0 or 1 for each class"):
         fit(data, tmp_path, multi_label=True, corrections={0: np.array([0, 0, 1, 1])})
+
+
+def test_frames_and_records_name_their_columns_as_files_do(frame, saved):
+    rows = pd.DataFrame({"File": frame.path[3:5], "species": frame.label[3:5], "is_valid": [False, True]})
+    rows["Patient ID"] = [7, 8]
+    for data in (rows, rows.to_dict("records")):
+        assert [list(row.values())[1:] for row in saved(data)] == [["ant", "7", "train"], ["bee", "8", "val"]]
+    assert [row["label"] for row in saved(pd.get_dummies(frame[3:5], columns=["label"], prefix="", prefix_sep=""))] == [
+        "ant",
+        "bee",
+    ]
+    with pytest.raises(UserError, match="could be in any of species, colour"):
+        saved(rows.assign(colour=["red", "tan"]))
+    assert [row["colour"] for row in saved(rows.assign(colour=["red", "tan"]), label_column="colour")] == ["red", "tan"]

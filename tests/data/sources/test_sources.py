@@ -242,7 +242,7 @@ def test_an_untidy_folder(tmp_path, caplog, preload):
     assert set(source.train.truth.tolist()) == {-1}
     brightness = [np.asarray(source.train.items[int(row)]).mean() for row in source.train.rows]
     assert max(brightness[:2]) < 50 < 200 < min(brightness[2:4])
-    assert all(name in caplog.text for name in ("broken.jpg", "stray.png", "empty"))
+    assert all(name in caplog.text for name in ("broken.jpg", "stray.png"))
     assert "._0.png" not in caplog.text
 
 
@@ -317,12 +317,16 @@ def test_a_list_with_names_gaps_and_a_folder_of_unlabelled_images(tmp_path, list
     assert source.train.name(2) == str(tmp_path / "l/2.png")
 
 
-def test_groups_are_numbered_and_leaks_reported(tmp_path, caplog):
+def test_groups_are_numbered_and_leaks_refused(tmp_path):
     formats.write_class_folders(tmp_path, ["x"], per_class=4)
     (tmp_path / "l.csv").write_text("path,label,group\nx/0.png,a,p\nx/1.png,a,\nx/2.png,b,p\nx/3.png,b,\n")
-    source = build("ImageList", train=tmp_path / "l.csv", test=tmp_path / "l.csv")
-    assert source.train.extras["group"].tolist() == [0, 1, 0, 2]
-    assert "shares images" in caplog.text
+    assert build("ImageList", train=tmp_path / "l.csv").train.extras["group"].tolist() == [0, 1, 0, 2]
+    for row, left in (("x/0.png,a,p", [1, 3]), ("x/1.png,a,", [0, 2, 3])):
+        (tmp_path / "t.csv").write_text(f"path,label,group\n{row}\n")
+        with pytest.raises(DataError, match=r"data leakage.*`drop_leaks`"):
+            build("ImageList", train=tmp_path / "l.csv", test=tmp_path / "t.csv")
+        train = build("ImageList", train=tmp_path / "l.csv", test=tmp_path / "t.csv", drop_leaks=True).train
+        assert [train.name(n) for n in range(len(train))] == [str(tmp_path / f"x/{n}.png") for n in left]
 
 
 @pytest.mark.parametrize(
@@ -331,7 +335,7 @@ def test_groups_are_numbered_and_leaks_reported(tmp_path, caplog):
         (["cat", "dog"], ["cat", "dogs"], r"v.txt, line 2: 'dogs' is not a training class. Did you mean 'dog'"),
         (["cat", "dog"], [None], "v.txt has no labels"),
         ([None], ["cat"], "l.txt has no labelled image"),
-        ([0, 4006381333931], [0], "If the numbers are names, set exact_labels=True"),
+        ([0, 4006381333931], [0], "If the numbers are names, use `exact_labels`"),
     ],
 )
 def test_lists_that_cannot_be_used(listed, train, test, message):

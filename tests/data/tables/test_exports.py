@@ -152,7 +152,7 @@ def test_a_folder_is_labelled_by_its_list_and_may_hold_splits(folder, tmp_path, 
     assert contents(source.val) == CLEAN[:3]
 
 
-def test_one_list_may_label_several_splits_but_class_folders_come_first(folder, caplog):
+def test_one_list_may_label_several_splits(folder, caplog):
     for split in ("train", "test"):
         shutil.copytree(folder / "images", folder / split)
     entries = [
@@ -161,23 +161,27 @@ def test_one_list_may_label_several_splits_but_class_folders_come_first(folder, 
     as_csv(folder / "metadata.csv", entries)
     source = image_folder(folder)
     assert (contents(source.train), contents(source.test)) == (CLEAN, CLEAN[:3])
-    assert "does not list them: images/1.png" in caplog.text
-    shutil.copytree(folder / "images", folder / "others")
-    assert image_folder(folder).classes == ["images", "others", "test", "train"]
-    assert "The labels do not come from" in caplog.text
-    assert "is trained on as the class 'test'. If it is a split" in caplog.text
+    assert f"no class, split or table: {folder / 'images/1.png'}" in caplog.text
 
 
-def test_a_folder_of_parquet_parts(folder, caplog):
-    (folder / "data").mkdir()
-    first = packed(folder, "data/train-00000-of-00002.parquet", slice(2))
-    packed(folder, "data/train-00001-of-00002.parquet", slice(2, 4))
-    packed(folder, "data/test-00000-of-00001.parquet", slice(1))
+@pytest.mark.parametrize("form", ["data/{}-0000{}.parquet", "plain_text/{}-{}.parquet", "default/{}/000{}.parquet"])
+def test_a_folder_of_parquet_parts(folder, form):
+    for split, number, part in (
+        ("train", 0, slice(2)),
+        ("train", 1, slice(2, 4)),
+        ("eval", 0, slice(1)),
+        ("dev", 0, slice(3, 4)),
+    ):
+        (folder / form.format(split, number)).parent.mkdir(parents=True, exist_ok=True)
+        packed(folder, form.format(split, number), part, named=split == "train")
+    shutil.copy(folder / "images/1.png", folder / "thumbnail.png")
     shutil.rmtree(folder / "images")
     source = image_folder(folder, unsorted=True)
     assert (source.classes, contents(source.train), contents(source.test)) == (CLASSES, CLEAN, CLEAN[:1])
-    image_list(first)
-    assert "one of 2 parts" in caplog.text
+    assert (source.val, len(source.unlabeled)) == (None, 1), "a split whose labels are all -1 has none"
+    shutil.copy(folder / form.format("eval", 0), folder / "extra.parquet")
+    with pytest.raises(DataError, match=r"extra\.parquet is not named after a split"):
+        image_folder(folder)
 
 
 def test_unlabeled_adds_to_the_folder_of_that_name(folder, tmp_path):
@@ -197,6 +201,62 @@ def test_label_studios_annotators_vote_and_may_choose_several(folder):
     assert read_list(file)[0].votes == (("ann@example.org", "cat"), ("2", "sea lion"), ("3", "cat"))
     file = as_csv(folder / "project.csv", flat_tasks({"1": json.dumps({"choices": CLASSES}), "2": "sea lion"}))
     assert [each.label for each in read_list(file, multi_label=True)] == ["cat;sea lion", "sea lion"]
+
+
+def exports(folder, data, control, choices, image="/data/upload/3/0a1b2c3d-{}.png"):
+    """Label Studio's JSON, JSON-MIN and CSV of two images, of which the second has no annotation."""
+    result = {"from_name": control, "type": "choices", "value": {"choices": [choices]}}
+    images = [{"image": image.format(name)} | data for name in ("1", "my_3")]
+    tasks = [{"data": images[0], "annotations": [annotation(1, result=[result])]}, {"data": images[1]}]
+    rest = {"annotator": 1, "annotation_id": 7, "history": [{"action": "submitted"}], "lead_time": 1.5}
+    flat = [images[0] | {"id": 1, control: choices} | rest, images[1] | {"id": 2}]
+    own = [{f"_data_{key}" if key == control else key: cell for key, cell in each.items()} for each in images]
+    cells = {
+        key: cell if isinstance(cell, str) else json.dumps(cell) for key, cell in (rest | {control: choices}).items()
+    }
+    rows = [dict(sorted((own[0] | cells).items())), own[1]]
+    return (
+        as_text(folder / "a.json", json.dumps(tasks)),
+        as_text(folder / "b.json", json.dumps(flat)),
+        as_csv(folder / "c.csv", rows),
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "control", "choices", "label"),
+    [
+        ({"category": "batch 1"}, "animal", "cat", "cat"),
+        ({"label": "old"}, "choice", "cat", "cat"),
+        ({"label": "old"}, "label", "cat", "cat"),
+        ({}, "choice", ["pet", "cat"], "pet/cat"),
+    ],
+)
+@pytest.mark.parametrize("image", ["/data/upload/3/0a1b2c3d-{}.png", "upload/3/0a1b2c3d-{}.png"])
+def test_label_studios_exports_agree_whatever_a_tasks_own_fields_are(folder, data, control, choices, label, image):
+    for file in exports(folder, data, control, choices, image):
+        assert [(each.path.name, each.label) for each in read_list(file)] == [("1.png", label), ("my 3.png", None)]
+
+
+def test_a_flat_export_that_cannot_tell_its_answers_from_its_data_is_refused(folder):
+    file = as_csv(folder / "project.csv", [each | {"label": "old"} for each in flat_tasks({"1": "cat"})])
+    with pytest.raises(DataError, match="could be in any of choice, label"):
+        read_list(file)
+    assert read_list(file, label_column="choice")[0].label == "cat"
+
+
+def test_one_persons_latest_answer_counts(folder):
+    votes = [annotation(1, "cat", "fox", updated_at="2024-02-01"), annotation(1, "dog", updated_at="2024-01-01")]
+    file = as_text(folder / "project.json", json.dumps([{"data": {"image": "images/1.png"}, "annotations": votes}]))
+    assert read_list(file, multi_label=True)[0].votes == (("1", "cat;fox"),)
+
+
+def test_a_workbook_with_two_sheets_of_images_needs_one_named(folder):
+    book = openpyxl.load_workbook(file := workbook(folder))
+    book.create_sheet("Old").append(["images/1.png", "dog"])
+    book.save(file)
+    with pytest.raises(DataError, match=r"has the sheets Sheet1, Old.*`sheet`"):
+        read_list(file)
+    assert [each.label for each in read_list(file, sheet="old")] == ["dog"]
 
 
 BOXES = annotation(1, result=[{"type": "rectanglelabels"}])

@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
 
 def records(folder, content, **options):
     (folder / "list.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_list(folder / "list.csv", **options)
+    return read_list(folder / "list.csv", **{"classes": ["NA"]} | options)
 
 
 def read(folder, content, **options):
@@ -60,9 +60,9 @@ FORMS = {
     "quoted with spaces": lines('"{path}" "{label}"'),
     "excel text": lines('{path},="{label}"'),
     **{f"no header, {each!r}": BODY.replace(",", each) for each in ",;\t "},
-    **{each: CSV.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{each: CSV.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     **{f"line end {each!r}": CSV.replace("\n", each) for each in ("\r\n", "\r", "\r\r\n")},
-    "end of a DOS file": (CSV + "\x1a").encode("cp1252"),
+    "end of a DOS file": CSV + "\x1a",
     "no last line end": CSV.rstrip(),
     "title": "Pets; spring 2024\n\n" + CSV,
     "title padded by a spreadsheet": "Image labels,\n,\n" + CSV,
@@ -109,6 +109,7 @@ def test_each_form_gives_the_clean_result(folder, form):
         ("img/a.jpg;tabby, cat\nimg/d.jpg;1,5\n", [("img/a.jpg", "tabby, cat"), ("img/d.jpg", "1,5")]),
         ("img/bare too 0\nimg/bare 1\n", [("img/bare too", "0"), ("img/bare", "1")]),
         ('id,label,note\nimg/a,cat,"two\nlines"\n', [("img/a.jpg", "cat")]),
+        ("id_code,diagnosis\na,0\nd,1\n", [("img/a.jpg", "0"), ("img/d.jpg", "1")]),
         ("img/bare,0\nimg/a.jpg,1\n", [("img/bare", "0"), ("img/a.jpg", "1")]),
         ("3 img/b c.JPG\nimg/a.jpg\n", [("img/b c.JPG", "3"), ("img/a.jpg", None)]),
         ("id image label\n9 img/b c.JPG cat\n", [("img/b c.JPG", "cat")]),
@@ -122,11 +123,9 @@ def labelled(*labels):
     return "".join(f"{path},{label}\n" for path, label in zip([*dict(CLEAN)], labels, strict=False))
 
 
-def test_labels_stay_text(folder, caplog):
+def test_labels_stay_text(folder):
     labels = ["NA", "007", "7", "1.0", "None"]
-    assert [label for _, label in read(folder, labelled(*labels))] == labels
-    assert "line 3: '7' and '007' are two classes" in caplog.text
-    assert "line 1: 'NA' is read as a class" in caplog.text
+    assert [label for _, label in read(folder, labelled(*labels), exact_labels=True)] == labels
 
 
 @pytest.mark.parametrize(
@@ -137,11 +136,12 @@ def test_labels_stay_text(folder, caplog):
         (["0", "1", "-1"], False, ["0", "1", None]),
         (["0", "1", "-1"], True, ["0", "1", "-1"]),
         (["1", "-1"], False, ["1", "-1"]),
+        (["1.0", "1.0", "1", "2.0", "-1.0"], False, ["1", "1", "1", "2.0", None]),
+        (["cat", "Unlabeled", "no_label", "none"], False, ["cat", None, None, "none"]),
     ],
 )
-def test_any_change_to_a_label_is_reported_and_can_be_turned_off(folder, caplog, written, exact, expected):
+def test_spellings_are_merged_unless_labels_are_exact(folder, written, exact, expected):
     assert [label for _, label in read(folder, labelled(*written), exact_labels=exact)] == expected
-    assert ("exact_labels=True" in caplog.text) == (written != expected)
 
 
 @pytest.mark.parametrize(
@@ -159,11 +159,17 @@ def test_any_change_to_a_label_is_reported_and_can_be_turned_off(folder, caplog,
         ("path,label,Label\nimg/a.jpg,pug,tan\n", "line 1: 2 columns are called 'label'"),
         ("img/a.jpg,img/d.jpg,1\n", "line 1: columns 1 and 2 both name images"),
         (CSV.replace("NA", '"NA'), "line 3: a quotation mark is never closed"),
-        (labelled("a", "a", "A"), "line 3: 'A' and 'a' may be one class or two letters"),
-        (CSV.replace("NA", "N\0A"), "line 3: a zero byte"),
+        (labelled("a", "a", "A"), "line 3: 'A' and 'a' may be one class or two"),
+        (labelled("007", "7"), "line 1: '007' and '7' may be one class or two"),
+        *(
+            (labelled("a", gap), "line 2: .* leave the cell empty.* `classes`")
+            for gap in ("NULL", "None", "nan", "#N/A")
+        ),
+        (labelled("0.1", "2.5", "1e-3", "4", "3.25"), "line 1: the labels look continuous"),
+        (CSV.replace("NA", "N\0A"), "line 3: a control code"),
         (b"PK\x03\x04...", "is in an unknown format"),
         ('<?xml version="1.0"?>\n<image name="img/a.jpg" />\n', "is in an unknown format"),
-        ("id,breed\na,pug\n", r"line 2: there is no file 'a'.*--root.*perhaps .*set/img"),
+        ("id,breed\nz,pug\n", r"line 2: there is no file 'z'.*`root`"),
         ("one 1\ntwo 2\n", "line 1: neither 'one 1' nor a later line names an image"),
         ("path,label\n", "lists no images"),
         ("", "lists no images"),
@@ -174,13 +180,12 @@ def test_what_cannot_be_settled_names_the_line(folder, content, message):
         read(folder, content)
 
 
-def test_another_encoding_shows_itself_and_can_be_named(folder, caplog):
+def test_another_encoding_must_be_named(folder):
     content = "path,label\nimg/a.jpg,роза\n".encode("cp1251")
     assert read(folder, content, encoding="cp1251") == [("img/a.jpg", "роза")]
-    assert not caplog.text
-    assert f"it holds '{read(folder, content)[0][1]}'. If that is garbled, set encoding" in caplog.text
-    with pytest.raises(DataError, match="line 2: this is not utf-8"):
-        read(folder, content, encoding="utf-8")
+    assert read(folder, content.decode("cp1251").encode("utf-8-sig"), encoding="cp1251") == [("img/a.jpg", "роза")]
+    with pytest.raises(DataError, match=r"line 2: this is not utf-8.*`encoding`"):
+        read(folder, content)
     with pytest.raises(ConfigError, match="'russian' is not a text encoding"):
         read(folder, content, encoding="russian")
 
@@ -243,7 +248,9 @@ def test_what_a_csv_writer_wrote_is_read_back(
     if header:
         writer.writeheader()
     writer.writerows({"path": path, "label": label, "note": "seen; twice, ok"} for path, label in rows.items())
-    assert read(folder, (title + text.getvalue()).encode(encoding)) == list(rows.items())
+    assert read(folder, (title + text.getvalue()).encode(encoding), encoding=encoding, exact_labels=True) == list(
+        rows.items()
+    )
 
 
 @seed(0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.tables.grids import Grid, grid_of
+from ssl_toolbox.data.tables.rows import Record
 
 FILE_NAME = "_classes.csv"
 _NO_CLASS = "Unlabeled"
@@ -18,7 +19,6 @@ def is_export(grid: Grid) -> bool:
 
 
 def from_export(grid: Grid) -> Grid:
-    """Augmented copies are named `ORIGINAL.rf.HASH.jpg`, and form a group."""
     classes, entries = list(filter(None, grid.headings[1:])), []
     for line, (name, *cells) in grid.rows:
         marks = list(filter(None, cells))
@@ -26,6 +26,12 @@ def from_export(grid: Grid) -> Grid:
             raise DataError(f"{grid.file}, line {line}: write 0 or 1 for each of the {len(classes)} classes.")
         names = [each for each, mark in zip(classes, marks, strict=True) if mark == "1"]
         label = None if names == [_NO_CLASS] else [each for each in names if each != _NO_CLASS]
-        copy = _COPY.fullmatch(name)
-        entries.append((line, {"path": name, "label": label, "group": copy and copy[1]}))
+        entries.append((line, {"path": name, "label": label}))
     return replace(grid_of(grid.file, entries), header_line=grid.header_line)
+
+
+def with_group(record: Record) -> Record:
+    """Augmented copies are named `ORIGINAL.rf.HASH.jpg`. Other classes and splits may have originals of that name."""
+    if record.group or not (copy := _COPY.fullmatch(record.path.name)):
+        return record
+    return replace(record, group=f"{record.path.parent / copy[1]} {record.label}")

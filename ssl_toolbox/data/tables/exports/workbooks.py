@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.core.extras import import_extra
 from ssl_toolbox.data.tables.grids import as_cell, is_image
 
-logger = logging.getLogger(__name__)
 
-
-def sheet_lines(file: Path) -> list[str]:
-    """The first sheet that names images, as tab-separated lines: it may have titles and comments like any list."""
+def sheet_lines(file: Path, wanted: str | None) -> list[str]:
+    """The one sheet that names images, as tab-separated lines: it may have titles and comments like any list."""
     openpyxl = import_extra("openpyxl", "tables", f"reading {file}")
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and other things that we do not read
@@ -24,13 +21,12 @@ def sheet_lines(file: Path) -> list[str]:
     except Exception as error:  # whatever its zip and XML parsers raise
         raise DataError(f"cannot read {file} as an Excel workbook: {error}. Save it again, as .xlsx or CSV.") from error
     sheets = {sheet.title: rows for sheet in book.worksheets if any(map(any, rows := _cells(sheet)))}
-    if not sheets:
-        return []
-    title = max(sheets, key=lambda title: any(is_image(cell) for row in sheets[title] for cell in row))
-    if others := [each for each in sheets if each != title]:
-        logger.warning("%s: read the sheet '%s', and not %s.", file, title, first_few(others))
+    titles = [title for title, rows in sheets.items() if any(is_image(cell) for row in rows for cell in row)]
+    titles = [title for title in sheets if title.casefold() == str(wanted).casefold()] or titles or list(sheets)
+    if len(titles) > 1:
+        raise DataError(f"{file} has the sheets {first_few(titles)}. Keep one of them. Or name it in `sheet`.")
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheets[title])
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheets[titles[0]] if titles else [])
     return text.getvalue().split("\n")
 
 
