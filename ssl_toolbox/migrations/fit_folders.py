@@ -32,7 +32,7 @@ def old_settings(folder: Path, plan: Mapping[str, Any]) -> dict[str, Any]:
     settings |= {"unlabeled": unlabeled} if isinstance(unlabeled, str) else {"added_unlabeled": unlabeled}
     settings |= {"added": section.get("more", []), "removed": section.get("exclude", [])}
     with suppress(OSError, ValueError, KeyError):  # its classes stay classes, whatever their names may suggest today
-        names = [*json.loads((folder / METRICS).read_bytes())["class_counts"], *plan.get("renamed", {})]
+        names = json.loads((folder / METRICS).read_bytes())["class_counts"] | plan.get("renamed", {})
         settings["classes"] = [name for name in names if not re.fullmatch(r"(?i)_?unlabell?ed|no_label", name)]
     pixel_range = None if section.get("pixel_range") == "auto" else section.get("pixel_range")
     return settings | {"origin": plan.get("origin", data), "data": data, "pixel_range": pixel_range}

@@ -1,6 +1,7 @@
 """Taking answers from files, from Python and from other projects into the log. A typed answer is taken once."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -34,6 +35,7 @@ from ssl_toolbox.project import folder
 from ssl_toolbox.project.answer_log import Answer, AnswerLog
 from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.inventory import Inventory
+from ssl_toolbox.project.labels import UNREADABLE
 from ssl_toolbox.project.table import Table
 
 logger = logging.getLogger(__name__)
@@ -59,9 +61,9 @@ class AnswerFiles:
         self._identity, self._read_at = identities(), dict[Path, int]()
 
     def take_typed(self) -> None:
-        """Whatever has been typed into the project's own files, also those that the last round has just archived."""
-        for home in folder.rounds(self._out)[-2 if folder.manifest(self._out) else -1 :]:
-            for file in folder.typed_files(home):
+        """Whatever has been typed into the project's own files, also those of earlier rounds."""
+        for home in folder.rounds(self._out):
+            for file in folder.typed_files(home) if home == self._out or folder.manifest(home) else ():
                 if self._read_at.get(file) != (saved := file.stat()).st_mtime_ns:
                     if self._log.cells[_source(file, home)] or not folder.is_untouched(file):
                         self._inventory.log_moves(until=saved.st_mtime)
@@ -86,37 +88,64 @@ class AnswerFiles:
     def _take_file(self, file: Path, home: Path | None) -> None:
         """`home` is the round that wrote the file, if that is known. Its paths mean the pictures of that time."""
         sheet, typed = read_table(file, self._out if home else None, *self._reading), list[Typed]()
-        has_all_labels = {"source", "confidence", "label"} <= set(sheet.columns)
+        project = file.parent if folder.is_fit_folder(file.parent) and not home else self._out
+        needed = {"label"} if home and file.name in folder.LABELS else {"label", "source", "confidence"}
+        has_all_labels = needed <= set(sheet.columns)
         if not has_all_labels:
             require_answers(sheet)
-        is_filled = has_all_labels or (bool(home) and file.name == folder.CORRECTIONS)
-        project = file.parent if folder.is_fit_folder(file.parent) and not home else self._out
+        is_filled = has_all_labels or (file.name == folder.CORRECTIONS and bool(home or project == file.parent))
         is_ours = is_filled or "suggested_label" in sheet.columns
-        origin, table = _round_behind(sheet.rows, home, project) if is_ours else (home, None)
+        origin, table = _round_behind(sheet.rows, home, project, is_filled) if is_ours else (home, None)
         source = _source(file, home) if home else self._inventory.relative(str(file))
-        taken = self._log.cells[_source(file, origin)] if home and origin and origin != home else {}
+        taken = self._log.cells[_source(file, origin or home)] if home else {}
         rows, image_of = _rows_by_path(table), image_finder(file, self._out if home else None)
         predicted = _labels_in((origin or project) / folder.PREDICTIONS) if has_all_labels and not table else {}
+        saved_at = 0 if is_ours else file.stat().st_mtime
         for row in sheet.rows:
             written, text = as_typed(row.cells["path"]), as_typed(row.cells["label"])
             position = rows.get(written)
+            if table and position is None and (other := rows.get(self._inventory.relative(written))) is not None:
+                position = other if _is_about(row.cells.get("score", ""), table.wrong[other]) else None  # from audit
+            if text and written in taken and same_label(text, (taken[written][0].cell or ("", ""))[1]):
+                continue  # it has been taken, perhaps in an earlier round whose file has been saved again
             if is_filled and table and position is not None:
-                text *= not same_label(text, table.text(table.best[position]) or DROP * bool(table.confirmed[position]))
+                text *= not same_label(text, _label_in(table, position))
             elif has_all_labels and not table:  # of a round that kept no table to compare with
                 texts = {predicted[written]} if written in predicted else self._texts_of(image_of(written))
                 text *= texts is not None and not any(same_label(text, each) for each in texts)
-            if written in taken and same_label(text, (taken[written][0].cell or ("", ""))[1]):
-                continue  # it was typed and taken in an earlier round, whose file has been saved again
             if text or (home and written in self._log.cells[source]):
-                about = _picture_in(table, position) or self._picture_at(image_of(written))
+                path = image_of(written)
+                path = (
+                    path
+                    if path.isdecimal()
+                    else os.path.normpath(os.path.join(project.resolve() if home else file.parent, path))
+                )
+                about = _picture_in(table, position) or self._picture_at(path, saved_at)
                 typed.append(Typed(written, text, f"{file}, line {row.line}", about))
-        if not typed and not home:
+        if table and origin == home == self._out and file.name == folder.CORRECTIONS:
+            self._take_back(table, {as_typed(row.cells["path"]) for row in sheet.rows if row.cells["label"]}, source)
+        if not typed and not home and not is_filled:
             logger.warning("%s changes nothing: no row has an answer in its 'label' column.", file)
         is_gathered = file.name in (folder.CORRECTIONS, REVIEWED)
         # An earlier release has accepted the classes in its files, and the first answers have no class to go by.
         accepts: Accepts = "known" if self._log.classes.names else "plausible"
         accepts = "any" if is_gathered and folder.is_fit_folder(file.parent) and not table else accepts
         self._take(file.name, typed, accepts, source, lenient=bool(home) or is_gathered, saved=file)
+
+    def _take_back(self, table: Table, kept: set[str], source: str) -> None:
+        """The answers whose rows have left corrections.csv."""
+        gone = {row: path for path, row in _rows_by_path(table).items() if table.confirmed[row] and path not in kept}
+        answers = [
+            Answer(table.keys[row], int(table.copies[row]), path, None, (path, ""))
+            for row, path in gone.items()
+            if path not in self._log.cells[source] and table.labels[row] != UNREADABLE
+            for _ in self._log.history.get(table.keys[row], ())
+        ]
+        if answers:
+            self._log.append(folder.CORRECTIONS, answers, file=source)
+            logger.info(
+                "Took back the answers that %s no longer has: %s.", folder.CORRECTIONS, first_few(gone.values())
+            )
 
     def _take_mapping(self, answers: Any) -> None:
         """A key is a path, or a position in data that came from Python."""
@@ -166,7 +195,7 @@ class AnswerFiles:
             if len(strays) == len(typed) and not lenient:
                 raise DataError(f"{problem} If the images have moved, correct the paths.")
             logger.warning("Kept aside, as %s", problem)
-        known, said = classes.spellings(), dict[tuple[str, int], Correction]()
+        known, said = classes.spellings() | self._inventory.names_until(saved), dict[tuple[str, int], Correction]()
         names = ClassNames(known, (), accepts, self._ask)
         meant_by = names.set_meant_by if multi_label else names.meant_by
         texts = []
@@ -206,14 +235,12 @@ class AnswerFiles:
             return False
         return True
 
-    def _picture_at(self, path: str) -> Answer:
-        """Today's picture there. If there is none, the one that has moved from there."""
+    def _picture_at(self, path: str, saved_at: float = math.inf) -> Answer:
+        """The picture that was there when a file was saved. If there was none, the one that has moved from there."""
         inventory, path = self._inventory, self._identity(path)
         written = inventory.relative(path)
-        if path not in self._rows and not os.path.exists(path):
-            table, rows = self._last_round
-            if moved := _picture_in(table, rows.get(written)):
-                return moved
+        if (seen := inventory.seen.get(written)) and (not os.path.exists(path) or os.lstat(path).st_ctime > saved_at):
+            return seen
         if (row := self._rows.get(path if path in self._rows else self._moved.now(path))) is not None:
             return inventory.answer(row, None)
         key = content_key(path).hex() if os.path.isfile(path) else f"missing {written}"
@@ -229,10 +256,6 @@ class AnswerFiles:
                 label, texts = answer.label, set()
         text = join_labels(map(log.classes.name_of, label or ()))
         return texts | {text} | {name for name, n in log.classes.spellings().items() if log.classes.names[n] == text}
-
-    @cached_property
-    def _last_round(self) -> tuple[Table | None, dict[str, int]]:
-        return (table := Table.read(self._out)), _rows_by_path(table)
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -292,22 +315,28 @@ def _picture_in(table: Table | None, row: int | None) -> Answer | None:
     return None if not table or row is None else Answer(table.keys[row], int(table.copies[row]), table.paths[row], None)
 
 
-def _round_behind(rows: Sequence[Row], home: Path | None, project: Path) -> tuple[Path | None, Table | None]:
-    """The round whose scores a file holds. It may be a copy, or have been open in a spreadsheet for some rounds."""
+def _round_behind(
+    rows: Sequence[Row], home: Path | None, project: Path, is_filled: bool
+) -> tuple[Path | None, Table | None]:
+    """The round whose cells a file holds. It may be a copy, or have been open in a spreadsheet for some rounds."""
     best: tuple[float, Path | None, Table | None] = (0, home, None)
-    for origin in dict.fromkeys([*filter(None, [home]), *reversed(folder.rounds(project))]):
+    homes = folder.rounds(project)
+    for origin in reversed(homes[: homes.index(home) + 1] if home else homes):
         if not (table := Table.read(origin)):
             if origin == home:
                 break
             continue
         positions, misses = _rows_by_path(table), 0
         for row in rows:
-            position, cells = positions.get(as_typed(row.cells["path"])), row.cells
+            if (position := positions.get(as_typed(row.cells["path"]))) is None:
+                misses += 3
+                continue
+            cells = row.cells
             column, scores = ("score", table.wrong) if "score" in cells else ("confidence", table.best_confidence)
+            misses += not _is_about(cells.get(column, ""), scores[position])
+            misses += cells.get("source", table.sources[position]) != table.sources[position]
             misses += (
-                position is None
-                or not _is_about(cells.get(column, ""), scores[position])
-                or cells.get("source", table.sources[position]) != table.sources[position]
+                is_filled and "source" in cells and not same_label(as_typed(cells["label"]), _label_in(table, position))
             )
         if best[2] is None or misses < best[0]:
             best = misses, origin, table
@@ -316,12 +345,17 @@ def _round_behind(rows: Sequence[Row], home: Path | None, project: Path) -> tupl
     return best[1:]
 
 
+def _label_in(table: Table, row: int) -> str:
+    return table.text(table.best[row]) or DROP * bool(table.confirmed[row])
+
+
 def _rows_by_path(table: Table | None) -> dict[str, int]:
     return {as_typed(printable(path)): row for row, path in enumerate(table.paths if table else ())}
 
 
 def _is_about(cell: str, score: float) -> bool:
+    """To as many places as a spreadsheet has kept."""
     try:
-        return abs(float(cell.replace(",", ".")) - score) < 1e-4
+        return abs(float(cell := cell.replace(",", ".")) - score) < 0.1 ** min(4, len(cell.partition(".")[2]))
     except ValueError:
         return True

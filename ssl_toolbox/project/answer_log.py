@@ -46,7 +46,7 @@ class AnswerLog:
         self.file: Path | None = None
         self.entries: list[Entry] = []
         lines = source.read_bytes().split(b"\n")[:-1] if source.exists() else []  # a kill may have cut the last short
-        self._size = sum(len(line) + 1 for line in lines)
+        self._size, self._read = sum(len(line) + 1 for line in lines), len(lines[1:])
         try:
             if lines and (version := json.loads(lines[0])["format_version"]) > FORMAT_VERSION:
                 raise RunFolderError(f"{source} has format version {version}. Upgrade ssl_toolbox to read it.")
@@ -57,12 +57,15 @@ class AnswerLog:
             raise RunFolderError(f"{source} is damaged ({error!r}), and holds your answers. Restore it.") from error
 
     def write_to(self, file: Path) -> None:
-        """From now on. A new file appears whole, with all entries so far."""
+        """All entries so far, and from now on. A new file appears whole."""
         if not file.exists():
             content = b"".join(map(_line, [{"format_version": FORMAT_VERSION}, *self.entries]))
             with atomic_write(file) as stream:
                 stream.write(content)
             self._size = len(content)
+        elif not self.file and (content := b"".join(map(_line, self.entries[self._read :]))):
+            append_to(file, content, self._size)
+            self._size += len(content)
         self.file = file
 
     def append(self, via: str, answers: Iterable[Answer] = (), **fields: Any) -> None:

@@ -13,7 +13,7 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import LATEST
 from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
-from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
+from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted
 from ssl_toolbox.core.outputs import check_replaceable, made_folder
 from ssl_toolbox.data.dataset import build_dataset, listing
 from ssl_toolbox.data.recordio.folder import holds_records
@@ -91,7 +91,7 @@ def audit(
             made_folder(file.parent)
             rows = ((*each, {None: "", "relabel": each.suggested_label, "drop": DROP}[fill]) for each in issues)
             write_csv(file, [*LabelIssue._fields, "label"], rows)
-        logger.info("%s labels look wrong%s.", f"{len(issues):,}", f": see {file}" if file else "")
+        logger.info("%s wrong%s.", counted(len(issues), "label looks", "labels look"), f": see {file}" if file else "")
     return issues
 
 

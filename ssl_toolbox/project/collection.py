@@ -40,6 +40,8 @@ class Collection:
         source_labels: the names that training folders and lists use, which need not be those of the classes.
         empty_classes: among unsorted images, a folder names a class before it has an image.
         evaluated: for "val" and "test", where there is one, its origin and its rows.
+        taken_out: the images that are no training rows, as they or their groups are in such a set.
+        leaks: the rows of such a set that nearly duplicate a training row, each with that one. They are not scored.
         unreadable: the reason, by row. Some only show when the features are computed.
     """
 
@@ -48,10 +50,13 @@ class Collection:
         self.section, self.model, self._earlier = config["data"], config["model"], backbone
         self.multi_label, self.has_images = self.section["multi_label"], self.section["type"] != "Features"
         self.device, splits = select_device(config["train"]["device"]), self._read_splits()
+        self.taken_out, self.leaks = list[str](), dict[int, int]()
         if self.has_images:
             paths = {each.path: os.path.abspath(each.path) for split in splits.values() for each in split.records}
             known = dict(zip(paths, identify_files(list(paths.values()), memo, keep), strict=True))
-            splits = without_leaks(splits, "drop", lambda path: known[path].key)
+            splits, given = without_leaks(splits, "drop", lambda path: known[path].key), splits["train"].records
+            kept = {each.path for each in splits["train"].records} if splits["train"].records is not given else None
+            self.taken_out = [paths[each.path] for each in given if each.path not in kept] if kept else []
         self.records: list[Record] = list(splits["train"].records)
         self.count, self.evaluated = len(self.records), dict[str, tuple[str | Path, range]]()
         if not self.count:
@@ -136,11 +141,13 @@ class Collection:
         """Of rows in rising order. They are copied only if some are left out."""
         return self.features[: len(rows)] if rows[-1] == len(rows) - 1 else self.features[rows]
 
-    def leaks(self, training: np.ndarray, rows: list[int]) -> list[tuple[str, str]]:
-        """The paths of those of `rows` that nearly duplicate a row in `training`, each with that one's."""
+    def find_leaks(self) -> None:
+        """It needs the features, and so shows which images are unreadable."""
         deepest = self.features[:, -self.widths[-1] :]
-        pairs = find_leaks(deepest[training], deepest[rows])
-        return [(self.paths[rows[leaked]], self.paths[training[original]]) for leaked, original in pairs]
+        readable = np.setdiff1d(np.arange(len(deepest)), list(self.unreadable))
+        training, rows = readable[readable < self.count], readable[readable >= self.count]
+        pairs = find_leaks(deepest[training], deepest[rows]) if len(rows) else []
+        self.leaks = {int(rows[leaked]): int(training[original]) for leaked, original in pairs}
 
     def _read_splits(self) -> dict[str, Split]:
         section = self.section

@@ -88,7 +88,8 @@ class Findings:
         to_label: most useful first.
         duplicates: groups of near-identical training images, each with its given label or None. A group with two
             different labels is a conflict.
-        leaks: validation and test images, each with a training image that it nearly duplicates.
+        leaks: validation and test images, each with a training image that it nearly duplicates. They are not scored.
+        taken_out: the images that left training, as they or their groups are in the validation or test set.
         unreadable: the reason for each file that was skipped.
         training_curve: the step and the mean training loss at each log line.
         test: the evaluator's figures on the test set, if there was one.
@@ -118,6 +119,7 @@ class Findings:
     to_label: list[Prediction]
     duplicates: list[list[tuple[str, str | None]]] = field(default_factory=list)
     leaks: list[tuple[str, str]] = field(default_factory=list)
+    taken_out: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     training_curve: list[tuple[int, float]] = field(default_factory=list)
     test: dict[str, Any] | None = None

@@ -39,8 +39,8 @@ _UNFINISHED, _FINISHED, _MOVING_IN, _MOVED_OUT = ".unfinished", ".finished", ".m
 
 
 def is_fit_folder(folder: Path) -> bool:
-    recipe = folder / RECIPE
-    return recipe.is_file() and recipe.read_bytes().startswith(RECIPE_HEADER.strip().encode())
+    is_ours = (recipe := folder / RECIPE).is_file() and recipe.read_bytes().startswith(RECIPE_HEADER.strip().encode())
+    return is_ours or "digests" in manifest(folder)
 
 
 def require_project(out: Path) -> None:
@@ -102,8 +102,9 @@ def typed_files(home: Path) -> list[Path]:
 
 
 def is_untouched(file: Path) -> bool:
-    known = manifest(file.parent)
-    return known["digests"].get(file.name) == _digest(file.read_bytes()) if known else fit_folders.is_untouched(file)
+    if not (known := manifest(file.parent)):
+        return fit_folders.is_untouched(file)
+    return known["digests"].get(file.name) == _digest(file.read_bytes())
 
 
 def labels_name(out: Path) -> str:

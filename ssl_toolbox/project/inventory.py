@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssl_toolbox.core.errors import counted
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.data.tables.paths import paths_from
@@ -43,12 +44,13 @@ class Inventory:
         moved: the rows that have come under another label.
     """
 
-    def __init__(self, out: Path, collection: Collection, log: AnswerLog) -> None:
+    def __init__(self, out: Path, collection: Collection, log: AnswerLog, same_data: bool) -> None:
         self._collection, self._log, self.relative = collection, log, paths_from(out)
         self._file, before = out / INVENTORY, {}
-        with suppress(OSError, ValueError, TypeError):  # without it, no move is noticed
+        with suppress(OSError, ValueError, TypeError, AttributeError):  # without it, no move is noticed
             before = {key: [Place(*each) for each in own] for key, own in json.loads(self._file.read_bytes()).items()}
-        self._stored = before
+        self._stored = self._before = before
+        self._former, self._renamed_at = log.classes.current(), 0.0
         self.rows_of: dict[str, list[int]] = {}
         for row, file in enumerate(collection.files[: collection.count]):
             self.rows_of.setdefault(file.key, []).append(row)
@@ -69,6 +71,19 @@ class Inventory:
         }
         for key, rows in self.rows_of.items():
             self._place(key, rows, before.get(key, []))
+        self.moved = self._refiled(same_data) if self.moved else []
+
+    @cached_property
+    def seen(self) -> dict[str, Answer]:
+        """The picture that lay at each path on the last visit."""
+        places = ((key, copy, place) for key, own in self._before.items() for copy, place in enumerate(own))
+        return {
+            (path := self.relative(at.path)): Answer(key, copy, path, None) for key, copy, at in places if at.present
+        }
+
+    def names_until(self, file: Path | None) -> dict[str, int]:
+        """The classes as they were called, if this file was saved before their folders were renamed."""
+        return self._former if file and file.stat().st_mtime < self._renamed_at else {}
 
     @cached_property
     def paths(self) -> list[str]:
@@ -92,7 +107,7 @@ class Inventory:
         self.moved = [row for row in self.moved if row not in due]
         rows = [row for row in sorted(due) if log.label_of(files[row].key) not in (None, self.given[row])]
         if rows := [row for row in rows if not log.is_dropped(files[row].key, self.copies[row])]:
-            logger.info("Your files have given %d answered images another label since, which now counts.", len(rows))
+            logger.info("Your files have since relabelled %s, which now counts.", counted(len(rows), "answered image"))
             log.append(VIA, (self.answer(row, self.given[row]) for row in rows))
 
     def write(self) -> None:
@@ -127,6 +142,24 @@ class Inventory:
         if dropped and all(dropped):  # so the picture itself is unwanted
             self._log.append(VIA, (self.answer(row, DROP) for row in now))
 
+    def _refiled(self, same_data: bool) -> list[int]:
+        """Of the rows under another label, those that are neither in other data nor have moved with their folder."""
+        files, went = self._collection.files, defaultdict[str, Counter[str]](Counter)
+        olds = {
+            row: own[copy].path
+            for row, copy in enumerate(self.copies)
+            if len(own := self._before.get(files[row].key, ())) > copy
+        }
+        for row, old in olds.items():
+            went[os.path.dirname(old)][os.path.dirname(files[row].path)] += 1
+
+        def is_refiled(old: str, new: str) -> bool:
+            before, now = os.path.dirname(old), os.path.dirname(new)
+            is_whole = now != before and went[before][now] == went[before].total() > 1 and not went[now][now]
+            return old == new or (same_data and not is_whole)
+
+        return [row for row in self.moved if is_refiled(olds[row], files[row].path)]
+
     def _follow_renamed_folders(self, before: dict[str, list[Place]]) -> None:
         """A folder was renamed if none of its pictures is left in it, and most are in one that is new to them."""
         classes, records = self._log.classes, self._collection.records
@@ -149,19 +182,33 @@ class Inventory:
                     renamed[number] = name
         # Pictures that have joined a class which stays where it is were moved.
         while joined := [
-            n for n, name in renamed.items() if sizes[to := classes.of_source.get(name, -1)] and to not in renamed
+            n
+            for n, name in renamed.items()
+            if ((to := classes.of_source.get(name, -1)) in stayed or found[to]) and to not in renamed
         ]:
             renamed = {number: name for number, name in renamed.items() if number not in joined}
         holders = {name: number for name, number in classes.current().items() if number not in renamed}
         new_names = [(number, name) for number, name in renamed.items() if number not in classes.merged]
+        # A class whose folder is gone gives up its name, but its answers do not join the folder that has taken it.
+        ousted = [
+            (holders.pop(name), f"{name} (former)")
+            for name in {name for _, name in new_names}
+            if name in holders and holders[name] == classes.of_source.get(name)
+        ]
         merged = [(number, holders[name]) for number, name in new_names if holders.setdefault(name, number) != number]
         sources = {text: None for text, number in classes.of_source.items() if number in renamed}
-        for number, name in new_names:
+        homes = (
+            {each.path.parent for each in records if each.line is None and each.label in renamed.values()}
+            if renamed
+            else ()
+        )
+        self._renamed_at = max((home.stat().st_ctime for home in homes), default=0.0)
+        for number, name in (each for each in new_names if each[1] != classes.names[each[0]]):
             logger.info(
                 "The images of the class '%s' are now under '%s', so it has that name.", classes.names[number], name
             )
         self._log.append(
-            VIA, names=new_names, merged=merged, sources=sources | {name: n for n, name in renamed.items()}
+            VIA, names=[*ousted, *new_names], merged=merged, sources=sources | {name: n for n, name in renamed.items()}
         )
 
     def _number_new_labels(self) -> None:

@@ -56,7 +56,7 @@ class Labels:
         named |= {self.label_map[name] for name in collection.empty_classes}
         voted = collection.votes["votes"].numpy()[codes >= 0] if collection.votes else np.zeros(0, int)
         named |= {self.label_map[collection.source_labels[each]] for each in np.unique(voted[voted >= 0])}
-        self.evaluated = {name: self._of_split(collection, log, name) for name in collection.evaluated}
+        self.evaluated = {name: own for name in collection.evaluated if (own := self._of_split(collection, log, name))}
         named |= {
             name for texts in self.evaluated.values() for text in set(texts.values()) for name in self.split(text)
         }
@@ -116,4 +116,4 @@ class Labels:
                 raise DataError(f"{origin}: '{name}' is not a training class. {suggest(name, log.classes.current())}")
             numbers[name], self.label_map[name] = number, self.name_of[number]
         texts = {text: self.renamed(text, numbers) for text in {each.label or "" for each in records.values()}}
-        return {row: texts[record.label or ""] for row, record in records.items()}
+        return {row: texts[record.label or ""] for row, record in records.items() if row not in collection.leaks}

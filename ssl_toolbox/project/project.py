@@ -97,13 +97,11 @@ class Project:
             raise RunFolderError(f"{out / folder.ANSWERS} is missing. Restore it, or {_START_ANEW}")
         if log.history and settings.multi_label != stored.multi_label:
             raise UserError(f"the answers in {out} are for the other form of labels, so {_START_ANEW}")
-        if writable and (out / folder.ANSWERS).exists():
-            log.write_to(out / folder.ANSWERS)
         for other in [out] * (not log.entries and folder.is_fit_folder(out)) + lenders_of(corrections, out):
             adopt_classes(log, other)
         log.declare("--classes", classes)
         self._check_new_batches(set(settings.added) - set(stored.added))
-        self.inventory = Inventory(out, self.collection, log)
+        self.inventory = Inventory(out, self.collection, log, settings.data == stored.data)
         if not self.collection.source_labels:  # the answers have yet to name the classes of the test set
             names = sorted(names_in(self.collection.records, settings.multi_label))
             log.declare("test set", [name for name in names if find(name, log.classes.spellings()) is None])
@@ -111,7 +109,7 @@ class Project:
         self.answer_files = AnswerFiles(out, self.collection, self.inventory, log, ask)
         self.answer_files.take_typed()
         self.answer_files.take(corrections)
-        if writable and folder.is_fit_folder(out):
+        if writable and folder.is_fit_folder(out) and settings == stored:  # other settings may yet be refused
             self._keep_answers()
 
     @classmethod
@@ -149,7 +147,7 @@ class Project:
         if finetuning and settings.finetune:
             finetuning_recipe(self.config, collection.encoder, settings.finetune, 0, settings.overrides)
         self.classifier.set_params(widths=collection.widths)
-        collection.features  # noqa: B018 (they show which images are unreadable)
+        collection.find_leaks()
         return self.labels()
 
     def solve(self, labels: Labels | None = None, rows: np.ndarray | None = None) -> Result:
@@ -168,6 +166,9 @@ class Project:
         out, settings = self.out, self._settled()
         with transcript() as messages, folder.new_stage(out) as stage:
             recipe = frozen_recipe(self.config, result, out)
+            if leaked := [self.collection.paths[row] for row in self.collection.leaks if self.collection.has_images]:
+                scored = {self.collection.paths[row] for rows in result.labels.evaluated.values() for row in rows}
+                recipe["data"]["exclude"] = sorted({*settings.removed, *leaked, *self.collection.taken_out} - scored)
             tunes = settings.finetune and result.solution
             model = save_finetuned(recipe, settings, result, stage) if tunes else save_frozen(recipe, result, stage)
             findings = findings_of(settings.origin, result, model, out)
@@ -251,6 +252,10 @@ class Project:
                 for inside in (True, False)
             )
             known = dict.fromkeys([*others, *self.log.classes.spellings()], 0)
+            if not own and os.path.dirname(batch) == self.settings.data:
+                raise DataError(
+                    f"{batch} is part of the data already. If its images have no labels, use --add-unlabeled."
+                )
             if own and os.path.isdir(batch) and all(find(name, known) is None for name in own):
                 raise DataError(
                     f"no folder in {batch} is named after a class ({first_few(sorted(own))}). If they are new classes, "

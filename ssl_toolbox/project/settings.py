@@ -97,6 +97,10 @@ class ProjectSettings:
             origin = str(given["data"]) if isinstance(given["data"], str | Path) else "data given from Python"
             is_same = origin == self.origin or os.path.basename(paths["data"]) == os.path.basename(self.data)
             paths |= {"origin": origin, "pixel_range": self.pixel_range if is_same else None}
+            paths["removed"] = [
+                paths["data"] + each.removeprefix(self.data) if each.startswith(self.data + os.sep) else each
+                for each in self.removed
+            ]
             paths |= {"root": given.get("root")} if os.path.isdir(paths["data"]) else {}
         new = replace(new, **paths)
         for path in several(remove):
@@ -160,6 +164,8 @@ class ProjectSettings:
         rest |= {name: [each for each in getattr(self, name) if each != path] for name in ("added", "added_unlabeled")}
         if (new := replace(self, **rest)) != self or path in self.removed:
             return new
+        if all(os.path.isdir(each) and not Path(path).is_relative_to(each) for each in self.sources):
+            raise UserError(f"{path} is no part of this project, so there is nothing to remove.")
         return replace(self, removed=[*self.removed, _existing(path)])  # a part of the data
 
     def _without_code(self) -> Self:

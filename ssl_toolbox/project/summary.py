@@ -34,7 +34,7 @@ def figures_of(findings: Findings) -> dict[str, Any]:
         "unknown": sum(prediction.unknown_score > UNKNOWN for prediction in findings.predictions),
         **{
             name: len(getattr(findings, name))
-            for name in ("issues", "duplicates", "leaks", "unreadable", "answers_aside")
+            for name in ("issues", "duplicates", "leaks", "taken_out", "unreadable", "answers_aside")
         },
     }
 
@@ -80,7 +80,7 @@ def log_summary(findings: Findings, out: Path) -> None:
         )
     if findings.leaks:
         leaks = counted(len(findings.leaks), "validation or test image")
-        logger.warning("Data leakage: the training set has near-duplicates of %s, so that accuracy is too high.", leaks)
+        logger.info("Left out of the score, as the training set has near-duplicates: %s.", leaks)
     if findings.has_model:
         suspects = counted(len(findings.issues), "label looks", "labels look")
         logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from PIL import Image
 from support.fitting import COLOURS, WRONG, save, save_backbone
 
 from ssl_toolbox.cli import main
@@ -19,7 +20,7 @@ def home(tmp_path_factory):
         save(home / "photos" / path, name, next(seeds))
     (home / "photos/NA/broken.jpg").write_bytes(b"not an image")
     shutil.copy(home / "photos/NA/2-0.png", home / "photos/NA/copy.png")
-    shutil.copy(home / "photos/NA/2-1.png", home / "test/NA/leak.png")
+    Image.open(home / "photos/NA/2-1.png").save(home / "test/NA/leak.png", compress_level=0)  # saved anew
     return home
 
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -162,6 +164,117 @@ def test_a_cell_that_is_emptied_again_is_no_answer():
     assert export_data("run", "exported")["red"] == 7
     fill("run/to_label.csv", {})
     assert answered() == {}
+
+
+@pytest.mark.parametrize("columns", [["path", "label", "source", "confidence"], ["path", "label"]])
+def test_labels_csv_may_be_rounded_or_lose_columns(columns):
+    rows = [row | {"confidence": f"{float(row['confidence'] or 0):.2f}"} for row in table("run/labels.csv")]
+    lines = [",".join(columns), *(",".join(row[name] for name in columns) for row in rows)]
+    Path("run/labels.csv").write_text("\n".join(lines).replace("red0.png,red", "red0.png,blue"))
+    assert answered() == answered() == {"red/red0": "blue"}
+
+
+def test_a_sheet_that_stayed_open_while_a_class_was_renamed_gives_only_its_edits():
+    fit(out="run")
+    stale = Path("run/labels.csv").read_bytes()
+    with project.Project.open(Path("run")) as opened:
+        opened.log.append("Python", names=[(opened.labels().numbers["red"], "crimson")])
+    fit(out="run")
+    Path("run/labels.csv").write_bytes(stale.replace(b"blue0.png,blue", b"blue0.png,red"))
+    assert answered() == {"blue/blue0": "crimson"}
+
+
+def test_a_row_that_leaves_corrections_csv_takes_its_answer_back():
+    answer(IMG_0="green", IMG_1="green", IMG_2="drop")
+    answer(IMG_0="red")
+    Path("run/corrections.csv").write_text(
+        "path,label\n../photos/unlabeled/IMG_1.png,green\n../photos/unlabeled/IMG_2.png,\n"
+    )
+    assert answered() == {"unlabeled/IMG_1": "green"}
+
+
+def test_a_file_of_a_much_earlier_round_is_read_too():
+    answer(IMG_1="green")
+    answer(IMG_2="blue")
+    fill("run/earlier-1/to_label.csv", {"IMG_0.png": "red"})
+    assert answered()["unlabeled/IMG_0"] == "red"
+
+
+def renumber():
+    move("red/red0.png", "red/z.png")
+    move("red/red1.png", "red/red0.png")
+
+
+def test_a_file_of_ones_own_is_about_the_pictures_of_the_time_when_it_was_saved():
+    fit(out="run")
+    Path("mine.csv").write_text("path,label\nphotos/red/red0.png,blue\n")
+    os.utime("mine.csv", (time.time() - 1,) * 2)
+    renumber()
+    assert answered(corrections="mine.csv") == {"red/z": "blue"}
+
+
+def test_a_new_project_takes_over_answers_by_their_pictures(options):
+    answer(red0="blue")
+    renumber()
+    assert answered("new", data="photos", corrections="run/corrections.csv", **options) == {"red/z": "blue"}
+
+
+def test_a_name_that_was_typed_before_two_folders_were_swapped_means_its_class_of_then():
+    fill("run/to_label.csv", {"IMG_0.png": "red"})
+    os.utime("run/to_label.csv", (time.time() - 1,) * 2)
+    for old, new in (("red", "x"), ("green", "red"), ("x", "green")):
+        move(old, new)
+    assert answered() == {"unlabeled/IMG_0": "green"}
+
+
+def test_a_renamed_folder_overrules_no_answer_beside_a_batch_or_under_a_used_name():
+    save(Path("june/red/a.png"), "007", 700)
+    fit(out="run", add="june")
+    answer(red0="green", green0="red", IMG_2="blue")
+    move("red", "rouge")
+    assert answered()["rouge/red0"] == "green"
+    shutil.rmtree("photos/blue")
+    move("green", "blue")
+    assert answered() == {"rouge/red0": "blue", "blue/green0": "red", "unlabeled/IMG_2": "blue (former)"}
+
+
+def test_other_data_overrules_no_answer_and_a_refused_command_leaves_no_trace():
+    answer(red0="green")
+    export_data("run", "cleaned")
+    log = Path("run/answers.jsonl").read_bytes()
+    with pytest.raises(UserError, match="image_size"):
+        fit("cleaned", "run", image_size=5, classes=["lily"])
+    assert Path("run/answers.jsonl").read_bytes() == log
+    fit("cleaned", "run")
+    assert answered(data="photos") == {"red/red0": "green"}
+
+
+def test_a_folder_stays_removed_when_the_data_moves_and_a_class_is_no_batch():
+    fit(out="run", remove="photos/blue")
+    os.rename("photos", "moved")
+    assert list(fit("moved", "run").metrics["class_counts"]) == ["green", "red"]
+    with pytest.raises(DataError, match="part of the data already"):
+        fit(out="run", add="moved/red")
+    with pytest.raises(UserError, match="no part of this project"):
+        fit(out="run", remove="run")
+
+
+@pytest.mark.parametrize("text", ["gren", "2-Jan", "#NAME?", "delete", "lily"])
+def test_an_answer_that_names_no_class_is_refused_until_the_class_is_named(text, capsys):
+    fill("run/to_label.csv", {"IMG_0.png": text})
+    assert main(["fit", "--out", "run"]) == 2
+    assert re.search(rf"line \d: '{re.escape(text)}' is not a class.* --classes\.", capsys.readouterr().err)
+    assert answered(classes=[text]) == {"unlabeled/IMG_0": text}
+
+
+def test_an_encoding_holds_for_the_answers_too(capsys):
+    move("red", "красный")
+    Path("mine.csv").write_text("path,label\nphotos/unlabeled/IMG_0.png,красный\n", "cp1251")
+    assert main(["fit", "--out", "run", "--corrections", "mine.csv"]) == 2
+    assert "Or give --encoding," in capsys.readouterr().err
+    assert answered(corrections="mine.csv", encoding="cp1251") == {"unlabeled/IMG_0": "красный"}
+    edit("run/labels.csv", {"IMG_3.png": "drop"})
+    assert answered() == {"unlabeled/IMG_0": "красный", "unlabeled/IMG_3": "drop"}
 
 
 def test_the_log_only_grows_and_says_when_and_how_each_answer_came():

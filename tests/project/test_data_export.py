@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.fitting import table
+from support.fitting import save, table
 
 from ssl_toolbox import DataError, RunFolderError, export_data, fit
 from ssl_toolbox.cli import main
@@ -65,10 +65,21 @@ def test_hugging_faces_layout_keeps_names_as_text_and_takes_unsaved_answers(answ
         export_data(run, tmp_path / "folders")
 
 
+def test_datasets_loads_every_exported_image_whatever_it_is_called(options, tmp_path):
+    import datasets
+
+    for number, name in enumerate(["a/test.png", "a/train_0.png", "b/my-dev2.png", "b/latest.png"]):
+        save(tmp_path / "photos" / name, "007" if name[0] == "a" else "NA", number)
+    run = fit(tmp_path / "photos", tmp_path / "run", **options).out
+    export_data(run, tmp_path / "out", layout="huggingface", copy=True, include=["suspect"])
+    loaded = datasets.load_dataset("imagefolder", data_dir=str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    assert {name: sorted(part["label"]) for name, part in loaded.items()} == {"train": ["a", "a", "b", "b"]}
+
+
 def test_a_list_called_labels_csv_in_the_same_folder_is_left_alone(home, options, tmp_path):
     text = "path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in (home / "test").glob("[0N]*/*.png"))
     (tmp_path / "labels.csv").write_text(text)
     for _ in range(2):
-        fit(tmp_path / "labels.csv", tmp_path, **options)
+        fit(tmp_path / "labels.csv", tmp_path, classes=["NA"], **options)
     assert (tmp_path / "labels.csv").read_text() == text
     assert len(table(tmp_path / "fit_labels.csv")) == 11

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -78,9 +77,9 @@ def test_a_student_learns_and_its_recipe_and_a_stopped_run_end_alike(fitted, hom
     assert_same_weights(out, train(out / "recipe.py", tmp_path / "again").out)
 
     assert json.loads((out / "metrics.json").read_text())["distillation"] == figures
-    assert (figures["scored_on"], figures["scored"]) == ("test", 16)
-    for name in ("teacher", "student"):  # Wilson's lower bound for 16 of 16 is 16 / (16 + 1.96²)
-        assert figures[name]["accuracy"] == pytest.approx(dict(value=100, low=80.64, high=100), abs=0.01)
+    assert (figures["scored_on"], figures["scored"]) == ("test", 15), "the leaked image is left out"
+    for name in ("teacher", "student"):  # Wilson's lower bound for 15 of 15 is 15 / (15 + 1.96²)
+        assert figures[name]["accuracy"] == pytest.approx(dict(value=100, low=79.61, high=100), abs=0.01)
     taught = listed(out, "taught.csv")
     assert [taught.get(path, "") for path in WRONG] == ["", ""]
     assert {taught[f"{name}/{number}-3.png"] for number, name in enumerate(COLOURS)} == set(COLOURS)
@@ -94,7 +93,7 @@ def test_a_student_learns_and_its_recipe_and_a_stopped_run_end_alike(fitted, hom
     assert load(train(out / "recipe.py", out, resume=True).out).calibration.temperature == temperature != 1
 
 
-def test_without_a_test_set_labels_are_kept_back(home, options, student, tmp_path, monkeypatch, caplog):
+def test_without_a_test_set_labels_are_kept_back(home, options, student, tmp_path, monkeypatch):
     photos = shutil.copytree(home / "photos", tmp_path / "photos")
     Image.new("RGB", (24, 24), "white").save(photos / "unlabeled/white.png")
     run, out = fit(photos, tmp_path / "run", **options).out, tmp_path / "small"
@@ -123,13 +122,13 @@ def test_without_a_test_set_labels_are_kept_back(home, options, student, tmp_pat
     )
 
     assert split_of(Project.read(run, test=home / "test"), load(run), 0).scored_on == "test"
-    caplog.clear()
     leaked = tmp_path / "leaked/NA"
     leaked.mkdir(parents=True)
     for path in (photos / "NA").glob("*.png"):
         Image.open(path).save(leaked / path.name, compress_level=1)
-    split_of(Project.read(run, test=leaked.parent), load(run), 0)
-    assert re.search("2[12] test images nearly duplicate training images", caplog.text)  # with the misplaced one
+    shutil.copy(photos / "007/0-0.png", leaked / "same.png")
+    shutil.copy(home / "test/NA/2-0.png", leaked / "new.png")
+    assert list(split_of(Project.read(run, test=leaked.parent), load(run), 0).scored) == [str(leaked / "new.png")]
     shutil.move(photos / "NA", photos / "paper")
     with pytest.raises(DataError, match=r"classes have changed .*paper.* Run fit again"):
         distill(run, tmp_path / "other", student=student)
@@ -194,6 +193,6 @@ def test_what_cannot_be_distilled_says_why(fitted, options, student, tmp_path):
     refused(DataError, "feature vectors", fit((vectors, [0, 1] * 6), tmp_path / "vectors").out)
     refused(DataError, "no model yet", fit(FIXTURES / "images/train/dark", tmp_path / "none", **options).out)
     refused(RunFolderError, "holds recipe.py", fitted, out=fitted)
-    refused(DataError, "every labelled image", fitted, test=fitted.parent / "photos")
+    refused(DataError, "data leakage", fitted, test=fitted.parent / "photos")
     refused(ConfigError, "--student: cannot load", fitted, student=tmp_path / "vectors")
     refused(ConfigError, "--minutes", fitted, minutes=0)

@@ -59,6 +59,28 @@ def test_the_test_set_changes_nothing_and_features_are_not_computed_twice(fitted
     assert first_difference(read_checkpoint(tmp_path)["networks"], read_checkpoint(fitted)["networks"]) is None
 
 
+def test_leaks_leave_training_or_the_score_and_the_recipe_agrees(home, options, tmp_path):
+    """Of the four test images, one is a training file, one shares a patient, and one is a mislabelled re-saving."""
+    rows = [(path, path.parent.name, "train", path.stem) for path in sorted((home / "photos").glob("[0N]*/[02]-*.png"))]
+    rows += [(rows[0][0], "007", "test", ""), (home / "test/007/0-0.png", "007", "test", "0-10")]
+    rows += [(home / "test/NA/2-0.png", "NA", "test", ""), (home / "test/NA/leak.png", "007", "test", "")]
+    (tmp_path / "all.csv").write_text(
+        "\n".join(["path,label,split,patient", *(",".join(map(str, row)) for row in rows)])
+    )
+    result = fit(tmp_path / "all.csv", tmp_path / "run", classes=["NA"], **options)
+    assert [Path(path).name for path in result.findings.taken_out] == ["0-0.png", "0-10.png"]
+    assert (result.metrics["class_counts"], result.metrics["top1"], result.metrics["leaks"]) == (
+        {"007": 18, "NA": 20},
+        100,
+        1,
+    )
+    understood = ("labels: label; groups: patient; splits: split", "(007 18, NA 20), and 0 unlabelled, in 38 groups")
+    assert all(each in (tmp_path / "run/train.log").read_text() for each in understood)
+    again = ssl_toolbox.train(tmp_path / "run/recipe.py", tmp_path / "again")
+    assert first_difference(read_checkpoint(again.out)["networks"], read_checkpoint(result.out)["networks"]) is None
+    assert again.metrics["top1"] == 100
+
+
 def test_corrections_relabel_confirm_drop_add_a_class_and_carry_over(fitted, home, options, tmp_path):
     out = shutil.copytree(fitted, tmp_path / "out")
     new = [Path(row["path"]).name for row in table(out / "to_label.csv")[:2]]
@@ -66,7 +88,7 @@ def test_corrections_relabel_confirm_drop_add_a_class_and_carry_over(fitted, hom
     fill(out / "to_label.csv", {new[0]: "mauve", new[1]: "Drop"})
     filled = (out / "label_issues.csv").read_bytes()
     for corrections in ([out / "label_issues.csv", out / "to_label.csv"], []):
-        result = fit(home / "photos", out, corrections=corrections, **options)
+        result = fit(home / "photos", out, corrections=corrections, classes=["mauve"], **options)
         assert result.metrics["class_counts"] == {"007": 21, "=blé": 21, "NA": 21, "mauve": 1}
         assert (result.findings.issues, len(result.findings.predictions)) == ([], 28)
     assert (out / "earlier-1/label_issues.csv").read_bytes() == filled

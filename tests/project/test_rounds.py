@@ -176,16 +176,14 @@ def test_a_released_folder_opens_and_carries_on_after_a_move(tmp_path):
     assert (run / "earlier-1/checkpoint.pth.tar").read_bytes() == stored
 
 
-def test_a_misspelt_answer_heads_the_report_until_it_is_settled(tmp_path):
+def test_a_misspelt_answer_is_asked_about_or_refused(tmp_path):
     features, truth = clusters()
     data = features, np.where(np.arange(90) < 45, np.array(["roses", "tulips", "daisy"])[truth], "")
-    result = fit(data, tmp_path, corrections={46: "tulip", 47: "lily"})
-    assert [each[:14] for each in result.findings.notices if "new class" in each] == ["'tulip' is a n"]
-    page = (tmp_path / "report.html").read_text()
-    assert page.index("is a new class") < page.index("Estimated accuracy")
-    questions = []
-    result = fit(data, tmp_path, ask=lambda question: not questions.append(question))
-    assert [question.endswith("Do they mean 'tulips'?") for question in questions] == [True]
+    answers, questions = {46: "tulip", 47: "lily"}, []
+    with pytest.raises(DataError, match=r"of 46: 'tulip' is not a class, but 'tulips' is\. Write"):
+        fit(data, tmp_path, corrections=answers)
+    result = fit(data, tmp_path, corrections=answers, ask=lambda question: not questions.append(question))
+    assert [question.endswith("Does it mean 'tulips'?") for question in questions] == [True]
     assert result.metrics["class_counts"] == {"daisy": 15, "lily": 1, "roses": 15, "tulips": 16}
     assert fit(data, tmp_path, ask=pytest.fail).metrics["class_counts"] == result.metrics["class_counts"]
 

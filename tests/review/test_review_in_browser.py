@@ -192,8 +192,8 @@ def test_from_no_labels_to_a_model_by_keyboard_alone(run, serve, visit):
 
 def test_one_of_a_thousand_classes_is_chosen_by_typing_and_a_slip_makes_no_class(run, serve, visit):
     run = run.parent / "first"
-    with Project.open(run, classes=[*(f"species {number}" for number in range(999)), "tulips"]):
-        pass
+    with Project.open(run) as project:
+        project.log.declare("Python", [*(f"species {number}" for number in range(999)), "tulips"])
     page = visit(serve(run))
     for count, typed in enumerate(("sp 731", "tulpis"), 1):
         press(page, "c")

@@ -87,7 +87,12 @@ def name_columns(table: Table, options: ListOptions, folders: Collection[str] = 
     free = [name for name in free if name != annotator and (name == "label" or any(table.column(name)))]
     groups = [name for name in free if _GROUP.fullmatch(name) and name not in (*marks, *named)]
 
-    rest = [name for name in free if name not in groups] or [name for name in free if name != "group"]
+    rest = [name for name in free if name not in groups]
+    if label is None and group is None and not rest and groups not in ([], ["group"]) and options.is_training:
+        raise DataError(
+            f"{table.file}: '{groups[0]}' may hold the labels or the groups. Call the column 'label' or 'group'. "
+            "Or name it in `label_column` or `group_column`."
+        )
     if label is None and (answers := [name for name in rest if table.headings.get(name) in table.answers]):
         rest = named = answers
     else:

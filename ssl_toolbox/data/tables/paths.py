@@ -51,8 +51,7 @@ class PathFinder:
             self.bases = [str(Path(root).expanduser())]
         else:
             self.bases = ["."] if os.path.samefile(list_file.parent, ".") else [str(list_file.parent), "."]
-        self._listings: dict[str, dict[str, list[str]]] = {}
-        self._stems: dict[str, dict[str, list[str]]] = {}
+        self._listings: dict[str, dict[tuple[str, str], list[str]]] = {}
         self._searches = root is None and any(sample) and not any(map(self.find, filter(None, sample)))
 
     def find(self, written: str) -> list[Path]:
@@ -76,13 +75,12 @@ class PathFinder:
             found = [path for path in found if ending.search(_folded(path.replace(os.sep, "/")))]
             found = [path for path in found if self._split and self._split == split_in(Path(path).parent.name)] or found
         if not found and self.ids:
-            folder, name = os.path.split(portable)
+            folder, stem = os.path.split(portable)
+            folders = [each for base in bases for each in self._spelt_alike(base, folder)]
             found = [
-                path
-                for base in bases
-                for each in self._spelt_alike(base, folder)
-                for path in self._with_stem(each, name)
+                os.path.join(each, name) for each in folders for name in self._listing(each)[_folded(stem), "stem"]
             ]
+            found = [path for path in found if Path(path).stem == stem] or found
         return [Path(path) for n, path in enumerate(found) if not any(os.path.samefile(path, p) for p in found[:n])]
 
     @cached_property
@@ -96,16 +94,6 @@ class PathFinder:
                     images[_as_uploaded(key)].append(path)
         return images
 
-    def _with_stem(self, folder: str, stem: str) -> list[str]:
-        if folder not in self._stems:
-            images = self._stems[folder] = defaultdict(list)
-            for name in _names_in(folder):
-                if name.lower().endswith(IMAGE_SUFFIXES):
-                    images[_folded(os.path.splitext(name)[0])].append(name)
-        alike = self._stems[folder].get(_folded(stem), [])
-        exact = [name for name in alike if os.path.splitext(name)[0] == stem]
-        return [path for name in exact or alike if os.path.isfile(path := os.path.join(folder, name))]
-
     def _spelt_alike(self, base: str, path: str) -> list[str]:
         """The paths under `base` that differ from `path` at most in case and in how accents are encoded."""
         drive, path = os.path.splitdrive(path)
@@ -117,20 +105,21 @@ class PathFinder:
     def _names_like(self, folder: str, name: str) -> list[str]:
         if os.path.exists(os.path.join(folder, name)):
             return [name]
+        return self._listing(folder)[_folded(name), "name"]
+
+    def _listing(self, folder: str) -> dict[tuple[str, str], list[str]]:
+        """A folder's entries by their names, and its images by their stems too."""
         if folder not in self._listings:
-            listing = self._listings[folder] = {}
-            for entry in _names_in(folder):
-                listing.setdefault(_folded(entry), []).append(entry)
-        return self._listings[folder].get(_folded(name), [])
+            listing = self._listings[folder] = defaultdict(list)
+            for name in sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
+                listing[_folded(name), "name"].append(name)
+                listing[_folded(os.path.splitext(name)[0]), "stem"] += [name] * name.lower().endswith(IMAGE_SUFFIXES)
+        return self._listings[folder]
 
 
 def _as_uploaded(name: str) -> str:
     """Label Studio keeps only these characters of a file's name."""
     return re.sub(r"[^-\w.]", "", _folded(name).replace(" ", "_"))
-
-
-def _names_in(folder: str) -> list[str]:
-    return sorted(os.listdir(folder)) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
 
 
 def _local_forms(served: re.Match[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.probe.ood import UNKNOWN
 from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class DistillationSplit:
 
 def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSplit:
     """From the table of the round that saved the teacher."""
-    labels, paths = project.labels(), project.collection.paths
+    labels, paths = project.prepare() if project.collection.evaluated else project.labels(), project.collection.paths
     saved = project.saved_table(labels)
     if changed := sorted(set(labels.names) ^ set(teacher.classes)):
         raise DataError(
@@ -58,17 +60,12 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
     is_usable = table.scored & (is_trusted | (table.unknown_scores <= UNKNOWN))
     cross_validated, scored_on = None, next((name for name in ("test", "val") if name in labels.evaluated), "")
     if scored_on:
-        scored = {paths[row]: text for row, text in labels.evaluated[scored_on].items()}
+        scored = {
+            paths[row]: labels.evaluated[scored_on][row]
+            for row in _new_to_teacher(project, labels.evaluated[scored_on])
+        }
         scored_groups, unseen = np.arange(len(scored)), list(scored)
-        is_kept_back = np.isin(table.keys, [project.collection.files[row].key for row in labels.evaluated[scored_on]])
-        if leaks := project.collection.leaks(
-            np.flatnonzero(table.scored & ~is_kept_back), list(labels.evaluated[scored_on])
-        ):
-            logger.warning(
-                "Data leakage: %d %s images nearly duplicate training images, so both accuracies are too high.",
-                len(leaks),
-                scored_on,
-            )
+        is_kept_back = np.zeros(len(is_usable), bool)
     else:
         if table.validation.any():
             scored_on = "untuned"
@@ -77,7 +74,7 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
         else:
             # Suspect labels too: they are those that the teacher disputes, so leaving them out would favour it.
             scored_on = "labels"
-            (rows, unseen_rows) = kept_back(table.labels, table.cv_groups, is_trusted, is_usable, seed)
+            rows, unseen_rows = kept_back(table.labels, table.cv_groups, is_trusted, is_usable, seed)
             if saved and teacher.config["data"].get("cache_features"):  # so the teacher is the solved classifier
                 cross_validated = [table.text(code) for code in table.predictions[rows]]
         scored, unseen = {paths[row]: table.text(table.best[row]) for row in rows}, [paths[row] for row in unseen_rows]
@@ -86,22 +83,32 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
 
     chosen = np.flatnonzero(is_usable & ~is_kept_back)
     taught = {paths[row]: table.text(table.best[row]) if is_trusted[row] else "" for row in chosen}
-    if not any(taught.values()):
-        raise DataError(f"every labelled image of {project.out} is in the {scored_on} set. Give --test other images.")
+    counts = (
+        len(taught),
+        is_trusted[chosen].sum(),
+        (table.sources == "suspect").sum(),
+        (table.scored & ~is_usable).sum(),
+    )
     logger.info(
         "The student learns from %s images, %s of them labelled. Left out: %s suspect labels, and %s unknown images.",
-        *(
-            f"{n:,}"
-            for n in (
-                len(taught),
-                is_trusted[chosen].sum(),
-                (table.sources == "suspect").sum(),
-                (table.scored & ~is_usable).sum(),
-            )
-        ),
+        *map("{:,}".format, counts),
     )
     groups = torch.from_numpy(table.ood_groups[chosen]), torch.from_numpy(scored_groups)
     return DistillationSplit(taught, groups[0], scored, groups[1], scored_on, cross_validated, unseen)
+
+
+def _new_to_teacher(project: Project, rows: Collection[int]) -> list[int]:
+    """Of a test set that it may not have had, so that some of its training images are only now taken out."""
+    files, learnt = project.collection.files, Table.read(project.out)
+    key_at = dict(zip(learnt.paths, learnt.keys, strict=True)) if learnt else {}
+    seen = {key_at.get(project.inventory.relative(path)) for path in project.collection.taken_out} - {None}
+    if seen - {file.key for file in files[project.collection.count :]} or all(files[row].key in seen for row in rows):
+        raise DataError(
+            "data leakage: the teacher has learnt from the test images or their groups. Give it to fit as --test."
+        )
+    if seen or project.collection.leaks:
+        logger.info("The test images that duplicate training images are left out of both scores.")
+    return [row for row in rows if files[row].key not in seen]
 
 
 def kept_back(

@@ -156,6 +156,7 @@ def test_spellings_are_merged_unless_labels_are_exact(folder, written, exact, ex
         ("img/a.jpg 3 17\nimg/d.jpg 4 20\n", "line 1: cannot tell the label"),
         ("path label group\nimg/a.jpg g1\n", "line 2: 2 values for 3 columns"),
         ("path,breed,colour\nimg/a.jpg,pug,tan\n", "line 1: the labels could be in any of breed, colour"),
+        ("path,patient_id\nimg/a.jpg,P1\n", "'patient_id' may hold the labels or the groups"),
         ("path,label,Label\nimg/a.jpg,pug,tan\n", "line 1: 2 columns are called 'label'"),
         ("img/a.jpg,img/d.jpg,1\n", "line 1: columns 1 and 2 both name images"),
         (CSV.replace("NA", '"NA'), "line 3: a quotation mark is never closed"),
@@ -176,7 +177,7 @@ def test_spellings_are_merged_unless_labels_are_exact(folder, written, exact, ex
     ],
 )
 def test_what_cannot_be_settled_names_the_line(folder, content, message):
-    with pytest.raises(DataError, match=r"list\.csv,? " + message):
+    with pytest.raises(DataError, match=r"list\.csv[,:]? " + message):
         read(folder, content)
 
 
