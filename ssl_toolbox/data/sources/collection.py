@@ -143,10 +143,8 @@ def without_leaks(
     """
     evaluated = [each for name in EVALUATED if name in splits for each in splits[name].records if each.label]
     key_of = key_of or (_content_of if leaks == "drop" else os.path.abspath)
-    taken, kept = (
-        {*(key_of(each.path) for each in evaluated), *(each.group for each in evaluated)} - {None, ""},
-        dict(splits),
-    )
+    taken = {*(key_of(each.path) for each in evaluated), *(each.group for each in evaluated)} - {None, ""}
+    kept = dict(splits)
     for name in splits.keys() & {"train", "unlabeled"} if evaluated else ():
         split = splits[name]
         is_shared = [each.group in taken or key_of(each.path) in taken for each in split.records]

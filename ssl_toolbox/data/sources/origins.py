@@ -1,6 +1,5 @@
 """From the folders and lists that a user names to the records of each split."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,8 +16,6 @@ from ssl_toolbox.data.tables.label_lists import read_list
 from ssl_toolbox.data.tables.paths import Files, as_list
 from ssl_toolbox.data.tables.rows import Record, mapped, names_in
 from ssl_toolbox.data.tables.split_names import EVALUATED
-
-logger = logging.getLogger(__name__)
 
 READING_KEYS = (
     *("nested", "more", "exclude", "label_map", "classes", "multi_label", "exact_labels", "encoding", "sheet"),
@@ -60,18 +57,9 @@ def read_splits(
         known = names_in(splits["train"].records, keys.get("multi_label", False))
         keys |= {"classes": {*keys["classes"], *known}, "is_training": False}
     for name, origin in given:
-        if name == "unlabeled" and origin.is_dir() and (images := scan_unlabeled(origin)):
-            found = {name: Split(origin, [with_group(each) for each in images])}
-        else:
-            options = ListOptions(**keys)  # the labels of an unlabelled list may be anything
-            found = _read(origin, skip, nested, replace(options, exact_labels=True) if name == "unlabeled" else options)
-        records = found[name].records if name in found else [each for own in found.values() for each in own.records]
+        records = _read_as(name, origin, skip, nested, ListOptions(**keys))
         if name in EVALUATED and name in splits and records != splits[name].records:
             raise DataError(f"there are two {name} sets, {origin} and {splits[name].origin}. Leave one of them out.")
-        if not records and name in EVALUATED:
-            raise DataError(f"{origin} holds no images. Check the path.")
-        if not records:
-            logger.warning("%s holds no images.", origin)
         splits[name] = _added(splits.get(name), Split(origin, records))
     starts = tuple(os.path.join(os.path.abspath(each), "") for each in left_out)
     for name, split in splits.items() if starts or label_map else ():
@@ -89,6 +77,18 @@ def _read(origin: Path, skip: Iterable[Path], nested: bool, options: ListOptions
         parts[record.split or "train"].append(with_group(record))
     splits = {name: Split(f"the {name} part of {origin}", own) for name, own in parts.items()}
     return splits | {"train": Split(origin, parts["train"], folder.empty if folder and not nested else ())}
+
+
+def _read_as(name: str, origin: Path, skip: Iterable[Path], nested: bool, options: ListOptions) -> Sequence[Record]:
+    """All that `origin` holds or, if it has such a split, that one."""
+    if name == "unlabeled" and origin.is_dir() and (images := scan_unlabeled(origin)):
+        return list(map(with_group, images))
+    # The labels of an unlabelled list may be anything.
+    found = _read(origin, skip, nested, replace(options, exact_labels=True) if name == "unlabeled" else options)
+    records = found[name].records if name in found else [each for own in found.values() for each in own.records]
+    if not records and name in EVALUATED:
+        raise DataError(f"{origin} holds no images. Check the path.")
+    return records
 
 
 def _added(first: Split | None, second: Split) -> Split:

@@ -35,13 +35,9 @@ def records_of(table: Table, columns: Columns, options: ListOptions) -> list[Rec
     groups = groups_in(table, columns.group) if columns.group else nothing
     records, paths = [], find_paths(table.file, table.rows, options.root)
     for row, path, label, split, group in zip(table.rows, paths, labels, splits, groups, strict=True):
-        person = row.cells[columns.annotator] if columns.annotator and label else None
-        votes = (
-            ()
-            if person is None
-            else (Vote(people.setdefault(label_key(person), as_typed(person)) or None, label or ""),)
-        )
-        records.append(Record(path, label, split, group, row.line, votes=votes))
+        person = as_typed(row.cells.get(columns.annotator or "", ""))
+        vote = Vote(people.setdefault(label_key(person), person) or None, label or "")
+        records.append(Record(path, label, split, group, row.line, votes=(vote,) * bool(columns.annotator and label)))
     return merge_rows(table.file, records, options.multi_label, options.keep_repeats)
 
 
@@ -58,28 +54,31 @@ def _labels(table: Table, columns: Columns, options: ListOptions) -> list[str | 
     else:
         cells = [";".join(filter(None, (row.cells[name] for name in columns.labels))) for row in table.rows]
         cells = [as_typed(cell) if cell[:1] == "'" else cell for cell in cells]
-    place, classes = place_among(table, cells), [*options.classes, *table.headings.values()]
-    for cell in (cell for cell in set(cells) if table.has_lists and cell.startswith(("{", '["{'))):
-        raise DataError(f"{place(cell)}: '{cell[:60]}' is not a label of a whole image. Name theirs in `label_column`.")
+    place = place_among(table, cells)
+    if table.has_lists and (odd := next((cell for cell in cells if cell.startswith(("{", '["{'))), None)):
+        raise DataError(f"{place(odd)}: '{odd[:60]}' is not a label of a whole image. Name theirs in `label_column`.")
+    headings = set(table.headings.values()) if columns.one_hot else set()
+    options = replace(options, classes={*options.classes, *headings})
     if options.multi_label:
-        lines = {cell: row.line for row, cell in zip(table.rows[::-1], cells[::-1], strict=True) if cell}
-        whole = _whole_names(table, cells, columns.annotator) or set(table.headings.values()) & set(cells)
-        names = split_cells({cell: table.place(line) for cell, line in lines.items()}, [*options.classes, *whole])
-        spelt = iter(
-            meanings([name for cell in cells for name in names.get(cell, ())], place, options.exact_labels, classes)
-        )
-        sets = [[next(spelt) for _ in names.get(cell, ())] for cell in cells]
-        return [
-            join_labels(filter(None, own)) if cell and own != [None] else None
-            for cell, own in zip(cells, sets, strict=True)
-        ]
+        return _label_sets(table, cells, _whole_names(table, cells, columns.annotator), options)
     if table.has_lists:
         cells[:] = [cell if (listed := as_list(cell)) is None else ";".join(sorted(listed)) for cell in cells]
     if not options.exact_labels and not options.keep_repeats:
         refuse_joined(dict.fromkeys(cells), place, options.classes)
         if options.is_training and not set(cells) <= {"", *options.classes}:
             refuse_continuous(cells, place, columns.is_guess and table.header_line is not None)
-    return meanings(cells, place, options.exact_labels, classes)
+    return meanings(cells, place, options.exact_labels, options.classes)
+
+
+def _label_sets(table: Table, cells: Sequence[str], whole: Collection[str], options: ListOptions) -> list[str | None]:
+    lines = {cell: row.line for row, cell in zip(table.rows[::-1], cells[::-1], strict=True) if cell}
+    names = split_cells({cell: table.place(line) for cell, line in lines.items()}, [*options.classes, *whole])
+    every = [name for cell in cells for name in names.get(cell, ())]
+    meant = dict(
+        zip(every, meanings(every, place_among(table, cells), options.exact_labels, options.classes), strict=True)
+    )
+    sets = {cell: [meant[name] for name in own] for cell, own in names.items()}
+    return [join_labels(filter(None, sets[cell])) if cell and sets[cell] != [None] else None for cell in cells]
 
 
 def _ticked(table: Table, columns: Sequence[str], multi_label: bool) -> list[str]:
@@ -108,13 +107,10 @@ def _whole_names(table: Table, cells: Sequence[str], voters: str | None) -> Coll
     plain = {cell for cell in cells if not re.search(r"[;|\[]", cell)}
     if all(len(own - {""}) < 2 for own in said.values()):
         return ()
-    for cell in (
-        cell for cell in sorted(plain) if len(words := re.split(r"[,\s]+", cell)) > 1 and plain.issuperset(words)
-    ):
-        raise DataError(
-            f"{place_among(table, cells)(cell)}: '{cell}' may be one label or several. Put ';' between labels, "
-            "or after it if it is one."
-        )
+    for cell in sorted(plain):
+        if len(words := re.split(r"[,\s]+", cell)) > 1 and plain.issuperset(words):
+            place = place_among(table, cells)(cell)
+            raise DataError(f"{place}: '{cell}' may be one label or several. Put ';' between labels, or after one.")
     return plain
 
 
@@ -142,11 +138,8 @@ def find_paths(file: Path, rows: Sequence[Row], root: str | Path | None) -> list
             missing.append(row)
     if missing:
         written = missing[0].cells["path"]
-        places = (
-            ""
-            if os.path.isabs(written) and not is_served(written)
-            else f" in {' or '.join(map(os.path.abspath, finder.bases))}"
-        )
+        is_relative = is_served(written) or not os.path.isabs(written)
+        places = f" in {' or '.join(map(os.path.abspath, finder.bases))}" * is_relative
         also = f" Also missing: line {first_few(row.line for row in missing[1:])}." if missing[1:] else ""
         raise DataError(
             f"{file}, line {missing[0].line}: there is no file '{written}'{places}.{also} "
