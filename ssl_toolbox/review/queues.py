@@ -35,8 +35,9 @@ class Queues:
     """The latest refit's opinions, on the labels as they are now. So an answer takes effect before the next refit."""
 
     def __init__(self, answering: Answering, model: Predictions, unsaved: np.ndarray) -> None:
-        """`unsaved` marks the images that have been answered since the last round."""
-        self.answering, self.model, self.table, self.unsaved = answering, model, model.table, unsaved
+        """`unsaved` marks the images whose answer has changed since the last round, or has been undone."""
+        self.answering, self.model, self.table = answering, model, model.table
+        self.unsaved = unsaved & answering.labels.confirmed
         self.codes, self.confirmed, self.skipped = answering.labels.codes, answering.labels.confirmed, answering.skipped
         self.paths = answering.project.collection.paths[: len(self.codes)]
 

@@ -130,7 +130,8 @@ def test_answers_go_on_during_a_save_and_can_be_undone_after_it(run, served, mon
         assert (on_disk(run, "corrections.csv"), list(tab.tiles("answers"))) == ({"g0-00.png": "drop"}, ["u2-05.png"])
         assert tab.get("report").data == (run / "report.html").read_bytes()
         assert (tab.post("undo").json["tiles"][0]["label"], tab.state()["unsaved"]) == (None, False)
-        assert (tab.post("undo").json["tiles"][0]["label"], tab.state()["unsaved"]) == (RED, True)
+        (undone,) = tab.post("undo").json["tiles"]
+        assert (undone["label"], undone["unsaved"], tab.state()["unsaved"]) == (RED, False, True)
 
 
 def test_a_table_saved_during_a_review_counts_after_the_answers_before_it(run, served):

@@ -152,7 +152,7 @@ def without_leaks(
             continue
         images = counted(len(shared), "image")
         examples = first_few(each.path for each in shared)
-        fact = f"{split.origin} shares {images} or their groups with the validation or test set: {examples}."
+        fact = f"the validation or test set has the picture or the group of {images} in {split.origin}: {examples}."
         if leaks == "keep":
             logger.warning("Data leakage, as in SemiCLS: %s", fact)
             continue
