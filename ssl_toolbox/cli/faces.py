@@ -54,7 +54,7 @@ def add_commands(commands: Any) -> None:
     pack.add_argument("--out", required=True, metavar="DIR", help="the folder for train.rec and its index")
     pack.add_argument("--root", metavar="DIR", help="the folder that a list's paths start from")
     pack.add_argument("--nested", action="store_true", help="every folder that holds images is a class")
-    pack.add_argument("--align", action="store_true", help="align each face by its five landmarks")
+    pack.add_argument("--align", action=argparse.BooleanOptionalAction, help="align each face by its five landmarks")
     pack.add_argument("--size", type=int, metavar="PX", help="store squares of this side (aligned faces: 112)")
     pack.add_argument("--lossless", action="store_true", help="store aligned or resized images as PNG, not JPEG")
     pack.set_defaults(run=_pack)

@@ -23,11 +23,16 @@ _LISTS = ("TxtDatasetSSL", "MyDataset", "ImagenetSSL")
 _COMATCH = ("CoMatch", "CoMatchCCSSL")
 
 
+def is_semicls_config(config: dict[str, Any]) -> bool:
+    return isinstance(config["data"], dict) and str(config["data"].get("type")) in _KEYS_READ
+
+
 def read_as_semicls_does(config: dict[str, Any]) -> dict[str, Any]:
     """Changes a loaded config in place, if its `data.type` is one of SemiCLS's, and returns it."""
-    data, trainer = config["data"], config["train"]["trainer"]
-    if not isinstance(data, dict) or (kind := str(data.get("type"))) not in _KEYS_READ:
+    if not is_semicls_config(config):
         return config
+    data, kind, trainer = config["data"], config["data"]["type"], config["train"]["trainer"]
+    config["ema"]["warmup"] = bool(config["ema"]["warmup"])
     unread = _ALL_KEYS - _KEYS_READ[kind]
     if kind == "CIFAR10SSL" and data.get("lanno_file"):
         unread |= {"num_labeled", "expand_labels"}

@@ -40,6 +40,11 @@ def to_host_meanwhile(tensor: Tensor) -> Callable[[], Tensor]:
     return result
 
 
+def layout_on(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but on MPS BatchNorm's gradients are then wrong (pytorch/pytorch 175189, 174345)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def bytes_of(tensor: Tensor) -> memoryview:
     """The values in row-major order, whatever their device and layout: what a fingerprint hashes."""
     return tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data

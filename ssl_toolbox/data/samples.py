@@ -1,6 +1,6 @@
 """What a data set hands over: samples with their labels, before any split, noise or augmentation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,6 +37,8 @@ class Samples:
         names: what to call each item in messages and reports, usually its path.
         rows: which item each sample is; by default all of them, in order.
     """
+
+    identities: Collection[str] = ()  # the names of those whom a set for verification shows
 
     def __init__(
         self,
@@ -180,7 +182,7 @@ class Source:
         unreadable: why each skipped file was skipped, by path.
         dropped: the training samples that corrections removed, by name.
         annotators: the names that the extra "voters" numbers.
-        targets: the extras that are ground truth, which unlabelled batches then lack.
+        targets: the extras that are ground truth, which unlabelled batches lack. By default that is all of them.
     """
 
     train: Samples

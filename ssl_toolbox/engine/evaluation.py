@@ -19,10 +19,16 @@ from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.dataset import Data
 from ssl_toolbox.data.loading import Loader, requests_for
 from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.engine.checks.held_out import are_the_same, refuse_seen_identities
 from ssl_toolbox.engine.checks.label_form import check_made_for
 from ssl_toolbox.evaluation import Evaluator
 from ssl_toolbox.evaluation.sets import OWN, build_sets
 from ssl_toolbox.models import Network
+
+TWO_SETS = (
+    "needs validation data and a separate test set, since figures on data that steered the run would be too high. "
+    "Add the one that is missing, as data.val_size, data.val or data.test."
+)
 
 
 class EvalSet(NamedTuple):
@@ -49,6 +55,10 @@ class Evaluation:
             raise ConfigError("brings its own images, so name it in evaluation.val or .test.", "evaluation.evaluator")
         check_made_for(self.evaluator, data.multi_label, "evaluation.evaluator")
         found = {split: self._sets_of(split, getattr(settings, split)) for split in ("val", "test")}
+        tested = [each.loader.samples for each in found["test"].values()]
+        for name, each in list(found["val"].items()):
+            if any(are_the_same(each.loader.samples, samples) for samples in tested):
+                del found["val"][name]  # or it would choose the checkpoint that it then scores
         self.sets = {split: sets for split, sets in found.items() if sets}
         self.splits = list(self.sets)
         self._has_names = any(sets.keys() - {OWN} for sets in self.sets.values())
@@ -102,10 +112,13 @@ class Evaluation:
         if named and (data.settings.cache_features or data.preprocessing["mode"] is None):
             raise ConfigError("scores images, but this run's model takes other inputs. Remove it.", key)
         sets = {OWN: EvalSet(self.evaluator, self.loader(split))} if split in data.splits else {}
-        context = {"grayscale": data.preprocessing["mode"] == "L", "classes": data.classes}
+        context = {"grayscale": data.preprocessing["mode"] == "L"}
         for name, evaluator in build_sets(named, key, **context).items():
             sets[name] = EvalSet(evaluator, data.eval_loader(cast(Samples, evaluator.samples), split, self.device))
-        for evaluator, loader in sets.values():
+        for name, (evaluator, loader) in sets.items():
+            if not getattr(evaluator, "allow_seen", True):
+                own_key = "evaluation.evaluator" if name == OWN else f"{key}.{name}"
+                refuse_seen_identities(loader.samples, data, name == OWN, f"{own_key}.allow_seen")
             evaluator.check(loader.samples)
         return sets
 

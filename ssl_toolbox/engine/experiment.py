@@ -24,12 +24,14 @@ from ssl_toolbox.data.loading import Request
 from ssl_toolbox.data.stream import Stream
 from ssl_toolbox.engine.checkpointing.spot_check import SpotCheck
 from ssl_toolbox.engine.checks import label_form, partial_logits
-from ssl_toolbox.engine.checks.plugins import check_no_targets, check_rebuildable, layout_of
+from ssl_toolbox.engine.checks.normalization import check_normalization
+from ssl_toolbox.engine.checks.plugins import check_rebuildable, layout_of, possible_targets
 from ssl_toolbox.engine.class_means import init_head_from_means
-from ssl_toolbox.engine.evaluation import Evaluation, evaluating
+from ssl_toolbox.engine.evaluation import TWO_SETS, Evaluation, evaluating
 from ssl_toolbox.engine.hardware.device import place, with_sync_batch_norm
 from ssl_toolbox.engine.hardware.precision import Precision
 from ssl_toolbox.engine.teacher.building import load_teacher
+from ssl_toolbox.evaluation.sets import OWN
 from ssl_toolbox.models import Network, build_model, context_for, load_pretrained
 from ssl_toolbox.models.encoders.interface import Encoder, encoder_of
 from ssl_toolbox.models.initial_weights import read_pretrained
@@ -84,25 +86,27 @@ class Experiment:
             self.needs = self.trainer.all_needs()
             self.streams = self._build_streams()
             example = self.streams["labeled"].loader.load(Request(torch.tensor([0]))).views[0]
+            self._withhold_targets()
             self.model_context = context_for(len(self.data.classes), example.shape[1:])
             self._networks_built = itertools.count()
             self.model = self._new_network()
             output = self._probe()
             self._check_needs(output)
+            if example.ndim == 4 and not resuming:
+                check_normalization(self.model, self.streams["labeled"].loader.pipelines[0].normalization)
             partial_logits.check_parts(self.model, self.trainer, self.streams["labeled"].sampler)
             configured = layout_of(self.model)
             set_up(self.trainer, self.model, self._run_info(output))
             label_form.check_trainer(self.trainer, self.data.multi_label)  # the model may have brought terms
         self.replacements = replacements_in(plain(cfg) | self.data.preprocessing, asked)
-        self.spot_check = SpotCheck(self.data)
+        choosing = () if self.settings.evaluation.report == "last" else ("val", "test")
+        self.spot_check = SpotCheck(self.data, [*self.streams, *choosing])
         place(self.trainer, device)
         terms = [term for term in self.trainer.terms if isinstance(term, Term)]
         of_terms = {term.name: network for term in terms if (network := term.reported_network()) is not None}
         self.networks = nn.ModuleDict({"model": self.model, **self.trainer.networks(self.model), **of_terms})
         self.reported = self.settings.evaluation.network or next(iter(of_terms), self.trainer.reported)
         check_rebuildable(self.trainer, needed_for(self.reported, dict(self.networks)), configured)
-        if "unlabeled" in self.streams and self.data.hides_labels and self.data.targets is None:
-            check_no_targets(self.trainer, self.streams["unlabeled"].loader.example().extras)
         if (images := train.init_head_from_means) and not resuming:
             # The model's alone: a peer with the same head would have nothing to teach it.
             init_head_from_means(self.model, self.evaluation, None if images is True else images)
@@ -129,14 +133,24 @@ class Experiment:
             streams["val"] = self._validation_stream()
         return streams
 
+    def _withhold_targets(self) -> None:
+        """Unless the source says which of its extras are ground truth, any may be."""
+        if self.data.targets is None and (pool := self.data.splits.get("unlabeled")):
+            loaders = {split: stream.loader for split, stream in self.streams.items()}
+            with seeded(0):
+                names = [name for loader in loaders.values() for name in loader.example().extras]
+            self.data.targets = possible_targets([*pool.extras, *names])
+            if "unlabeled" in loaders:
+                loaders["unlabeled"].withheld = self.data.targets
+
     def _validation_stream(self) -> Stream:
         name, samples = type(self.trainer).__name__, self.data.splits.get("val")
         if samples is None or self.data.unseen_test_classes:
             raise ConfigError(
                 f"{name} needs validation samples of the training classes. Set this key.", "data.val_size"
             )
-        if "test" not in self.evaluation.splits:
-            logger.warning("%s learns from the validation set, so its figures are optimistic. Add a test set.", name)
+        if OWN not in self.evaluation.sets.get("val", ()) or "test" not in self.evaluation.splits:
+            raise ConfigError(f"{name} learns from validation samples, so it {TWO_SETS}", "train.trainer")
         seed = derive_seed(self.seed, "batches", "val")
         sampler = SAMPLERS.build("shuffle", labels=samples.labels, batch_size=self.data.batch_size, seed=seed)
         return Stream(self.data.eval_loader(samples, "val", self.device), sampler)
@@ -222,6 +236,7 @@ class Experiment:
     def _run_info(self, output: Output) -> RunInfo:
         unlabeled = self.streams.get("unlabeled")
         loaders = {split: stream.loader for split, stream in self.streams.items() if split != "val"}
+        scored_run = self.cfg if self.data.settings.val_size and "test" not in self.evaluation.splits else None
         return RunInfo(
             num_classes=len(self.data.classes),
             labels=self.data.splits["labeled"].labels.clone(),
@@ -233,7 +248,9 @@ class Experiment:
             feature_dim=output.features.shape[1],
             projection_dim=None if output.projection is None else output.projection.shape[1],
             new_network=self._new_network,
-            load_teacher=partial(load_teacher, student=self.model, classes=self.data.classes, loaders=loaders),
+            load_teacher=partial(
+                load_teacher, student=self.model, classes=self.data.classes, loaders=loaders, scored_run=scored_run
+            ),
             pool_positions=self._pool_positions() if unlabeled else None,
             seed=self.seed,
         )

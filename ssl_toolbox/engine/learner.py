@@ -50,10 +50,12 @@ class Learner:
         self._gradients = Gradients(self.objective, self.weights)
         self.optimizer = build_optimizer(cfg["optimizer"], named)
         self.groups = list(describe_groups(self.optimizer, named))
-        self._watch = PassWatch(experiment.trainer, self.weights, experiment.data.targets or ())
+        is_plain = collectives.world_size() == self.settings.accumulate == 1 and self.precision.name != "fp16"
+        self._watch = PassWatch(experiment.trainer, self.weights, experiment.data.targets or (), is_plain)
         experiment.machinery.optimizer, experiment.machinery.precision = self.optimizer, self.precision
         self.scheduler = build_scheduler(cfg["scheduler"], self.optimizer, self.settings.total_steps)
-        self.ema = Ema(experiment.networks, settings.ema.decay, settings.ema.warmup) if settings.ema.use else None
+        ema = settings.ema
+        self.ema = Ema(experiment.networks, ema.decay, ema.warmup is not False) if ema.use else None
         self.swa = Swa(experiment, self.scheduler) if settings.swa.use else None
         self.bn_momentum = ScheduledMomentum(self.settings, self.objective, experiment.data.batch_size)
         self.monitor = Monitor(experiment.data, experiment.device, self.settings.total_steps)

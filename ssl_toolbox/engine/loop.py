@@ -17,6 +17,7 @@ from ssl_toolbox.core.errors import ConfigError, Interrupted
 from ssl_toolbox.engine.checkpointing.record import Record
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.checkpointing.snapshot import take_snapshot
+from ssl_toolbox.engine.evaluation import TWO_SETS
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.engine.logging.journal import Journal, format_figures
 from ssl_toolbox.engine.logging.logger_group import LoggerGroup
@@ -123,14 +124,16 @@ class Loop:
         logger.info("step %d  %s: %s  (%s)", step, split, format_figures(figures), format_figures(recent))
         ask = self.on_evaluation
         asks_to_stop = ask and collectives.on_first_rank(lambda: bool(ask(step, dict(figures))))
+        if asks_to_stop and step < self.total and len(self.evaluation.splits) < 2:
+            self._save(LATEST)
+            raise ConfigError(f"asked to stop at step {step}, which is saved. Stopping {TWO_SETS}", "on_evaluation")
         self.stopped_by = "on_evaluation" if asks_to_stop and step < self.total else self._lack_of_progress()
 
     def _read_patience(self) -> EarlyStopping | None:
         if (section := self.settings.train.early_stopping) is None:
             return None
-        if "val" not in self.evaluation.splits:
-            problem = "needs validation data, as the test set must not decide when to stop. Set data.val_size."
-            raise ConfigError(problem, "train.early_stopping")
+        if len(self.evaluation.splits) < 2:
+            raise ConfigError(TWO_SETS, "train.early_stopping")
         return read_section(EarlyStopping, section, "train.early_stopping")
 
     def _lack_of_progress(self) -> str | None:

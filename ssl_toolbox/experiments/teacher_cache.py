@@ -13,6 +13,7 @@ from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.content_keys import content_keys
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.data.samples import Samples
@@ -21,7 +22,7 @@ from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.engine.teacher.building import example_views, format_of
 from ssl_toolbox.engine.teacher.cache import Cache, Heads, looks_like_cache
-from ssl_toolbox.engine.teacher.keys import content_keys, teacher_key
+from ssl_toolbox.engine.teacher.keys import teacher_key
 from ssl_toolbox.engine.teacher.network import TeacherNetwork, has_margin, read_teacher
 from ssl_toolbox.engine.teacher.views import Conversion
 from ssl_toolbox.models.ensemble import members_of

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ssl_toolbox.compat.configs import read_as_semicls_does, require_seed, require_split_file
+from ssl_toolbox.compat.configs import is_semicls_config, read_as_semicls_does, require_seed, require_split_file
 from ssl_toolbox.compat.resuming import starting_point
 from ssl_toolbox.core.checkpoint import BEST, LATEST, read_checkpoint
 from ssl_toolbox.core.config.files import FROM_PYTHON, config_text, plain
 from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError, DataError, ToolboxError
-from ssl_toolbox.core.registry import REGISTRIES
+from ssl_toolbox.core.registry import MODELS, REGISTRIES
 from ssl_toolbox.engine.checkpointing.record import Record
 from ssl_toolbox.engine.checkpointing.restarts import Attempt
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder, new_run_path
@@ -103,6 +103,7 @@ def run_config(
         if config["seed"] is None:
             drawn = collectives.on_first_rank(lambda: secrets.randbelow(2**31))
             config["seed"] = checkpoint["config"]["seed"] if checkpoint else drawn
+        _settle_averaging(config, checkpoint["config"] if checkpoint else None, bool(foreign))
 
         learner = Learner(Experiment(config, device, checkpoint or bool(foreign)))
         record = restore_snapshot(learner, checkpoint) if checkpoint else Record()
@@ -129,6 +130,18 @@ def run_config(
         return Result(path, path / metrics["checkpoint"], metrics)
 
 
+def _settle_averaging(config: dict[str, Any], resumed: dict[str, Any] | None, is_foreign: bool) -> None:
+    """Keeps a short run's averages from being mostly their initial values. A run goes on as it began."""
+    is_new, model = not (resumed or is_foreign or is_semicls_config(config)), config["model"]
+    if config["ema"]["use"] and config["ema"]["warmup"] is None:
+        config["ema"] = config["ema"] | {"warmup": resumed["ema"].get("warmup", False) if resumed else is_new}
+    if isinstance(model, dict) and model["type"] == "wideresnet" and "wideresnet" not in MODELS.replaced:
+        if resumed and "bn_momentum" in resumed["model"]:
+            config["model"] = model | {"bn_momentum": model.get("bn_momentum", resumed["model"]["bn_momentum"])}
+        elif is_new and config["train"]["total_steps"] < 5000:  # its own momentum would leave 0.999 ** steps
+            config["model"] = model | {"bn_momentum": model.get("bn_momentum", 0.1)}
+
+
 def _announce(learner: Learner, path: Path) -> None:
     experiment, ranks = learner.experiment, collectives.world_size()
     batches = " + ".join(f"{stream.sampler.batch_size} {split}" for split, stream in experiment.streams.items())
@@ -148,7 +161,7 @@ def _announce(learner: Learner, path: Path) -> None:
         if FROM_PYTHON in repr(plain(experiment.cfg[key])):
             logger.warning("The config's %s holds a Python object, so test and load will need the config too.", key)
     ema, total = experiment.settings.ema, experiment.settings.train.total_steps
-    if ema.use and not ema.warmup and ema.decay**total > 0.05:
+    if ema.use and ema.warmup is False and ema.decay**total > 0.05:
         logger.warning(
             "After %d steps the EMA, which is what gets evaluated, is still %.0f%% initial weights. "
             "Set ema.warmup to True, or lower ema.decay.",
@@ -160,8 +173,6 @@ def _why_stopped(loop: Loop) -> dict[str, str]:
     if not loop.stopped_by:
         return {}
     logger.info("Stopped by %s at step %d of %d.", loop.stopped_by, loop.learner.step, loop.total)
-    if "val" not in loop.evaluation.splits:
-        logger.warning("The run was stopped on figures of the test set, so they are optimistic. Add validation data.")
     return {"stopped_by": loop.stopped_by}
 
 

@@ -100,21 +100,26 @@ class FaceBank:
         columns: dict = {key: [getattr(old, key)[row] for row in at] for key, at in rows.items()}
         return FaceBank(replace(old, **columns), self.embeddings[kept], self.strangers[others])
 
-    def calibrated(self) -> Self:
-        """The bank with the highest threshold that keeps to `far`, or with the strictest and a warning."""
+    def calibrated(self, promised: bool = False) -> Self:
+        """The bank with the highest threshold that keeps to `far` or else, unless `promised`, with the strictest."""
         if (far := self.header.far) is None:
             return self
         if (stand_ins := self._stand_ins) is None:
+            if promised:
+                raise ConfigError("takes two people to calibrate. Enrol more, or give --strangers.", "--far")
             logger.warning("There is no threshold yet. Calibrating one takes two people: enrol more, or give one.")
             return replace(self, header=replace(self.header, threshold=None))
         if stand_ins.people < stand_ins.people_needed(far):
-            logger.warning(
-                "The bank cannot promise a false accept rate of %g. The %d %s people set its threshold, which is the "
-                "strictest that they give. That rate takes %d enrolled people, or as --strangers the faces of %d "
-                "others, photographed as the enrolled were.",
-                *(far, stand_ins.people, "enrolled" if stand_ins.are_enrolled else "outside"),
-                *(replace(stand_ins, are_enrolled=each).people_needed(far) for each in (True, False)),
+            enrolled, outside = (replace(stand_ins, are_enrolled=each).people_needed(far) for each in (True, False))
+            problem = (
+                f"cannot promise a false accept rate of {far:g}. The {stand_ins.people} "
+                f"{'enrolled' if stand_ins.are_enrolled else 'outside'} people who set its threshold can keep "
+                f"{math.ceil(1e4 / (stand_ins.trials + 1)) / 1e4:g}. The lower rate takes {enrolled} enrolled "
+                f"people, or as --strangers the faces of {outside} others, photographed as the enrolled were."
             )
+            if promised:
+                raise ConfigError(f"the bank {problem} Nothing was enrolled.", "--far")
+            logger.warning("The bank %s", problem)
         return replace(self, header=replace(self.header, threshold=stand_ins.threshold_for(far)))
 
     def false_accepts(self) -> FalseAccepts | None:

@@ -17,6 +17,7 @@ from ssl_toolbox.data.tables.folders import scan_classes
 from ssl_toolbox.data.tables.paths import relative_if_possible
 from ssl_toolbox.data.tables.rows import Record
 from ssl_toolbox.deploy.image_files import ImageBatches
+from ssl_toolbox.engine.checks.held_out import named_among
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.faces.bank import FaceBank, Header, check_threshold, read_bank, write_bank
 from ssl_toolbox.faces.embedding import FaceModel
@@ -53,7 +54,8 @@ def enroll(
         checkpoint: a checkpoint or a run folder.
         folder: holds a folder of images for each person, under their name.
         threshold: the squared distance, up to 4, from which an image is a stranger's.
-        far: instead, calibrate the threshold to accept this share of strangers' images.
+        far: instead, calibrate the threshold to accept this share of strangers' images. It is refused if there are
+            too few people to keep it.
         strangers: a folder of other people's faces to calibrate on, in place of any that the bank has. Each person has
             a folder there, or a single image.
         flip: average each image with its mirror image. Right for faces, wrong for writing.
@@ -74,12 +76,14 @@ def enroll(
         header = replace(bank.header, checkpoints=_places(Path(checkpoint).expanduser(), path))
         if threshold or far:
             header = replace(header, threshold=threshold, far=far)
-        bank = _save(path, replace(bank, header=header))
+        if missing := sorted(set(names.values()) - set(bank.people)):
+            raise DataError(f"{folder} has no readable image of {first_few(missing)}. Add one, or remove their folder.")
+        if header.far:
+            _check_are_unseen(header.stranger_names or header.names, model)
+        bank = _save(path, replace(bank, header=header), promised=far is not None)
         added = len(bank.embeddings) - len(before.embeddings)
         known = len(names) - len(batches.unreadable) - added
         logger.info("Added %s; %s in the bank already.", counted(added, "image"), counted(known, "was", "were"))
-        if missing := sorted(set(names.values()) - set(bank.people)):
-            logger.warning("Not enrolled, for want of a readable image: %s.", first_few(missing, 20))
     return Enrollment(bank, added, batches.unreadable)
 
 
@@ -101,6 +105,14 @@ def _check_options(threshold: float | None, far: float | None) -> None:
         raise ConfigError(f"got {far}, but it should be a share between 0 and 1, such as 0.01.", "--far")
     if threshold and far:
         raise ConfigError("calibrates the threshold, but --threshold gives one. Remove one of the two.", "--far")
+
+
+def _check_are_unseen(stand_ins: Sequence[str], model: FaceModel) -> None:
+    if seen := named_among(stand_ins, model.predictor.classes):
+        raise DataError(
+            f"the model was trained on {first_few(seen)}, so a threshold that is calibrated on them would be too lax. "
+            "Give --strangers whom it has not seen, or a --threshold."
+        )
 
 
 @contextmanager
@@ -176,8 +188,8 @@ def _places(checkpoint: Path, bank: Path) -> list[str]:
     return [place.as_posix() for place in dict.fromkeys(places)]
 
 
-def _save(path: Path, bank: FaceBank) -> FaceBank:
-    bank = bank.calibrated()
+def _save(path: Path, bank: FaceBank, promised: bool = False) -> FaceBank:
+    bank = bank.calibrated(promised)
     write_bank(path.resolve(), bank)  # a link to the bank stays a link
     logger.info(
         "%s holds %s of %s.",

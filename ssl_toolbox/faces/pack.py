@@ -35,7 +35,7 @@ def pack(
     *,
     root: str | Path | None = None,
     nested: bool = False,
-    align: bool = False,
+    align: bool | None = None,
     size: int | None = None,
     lossless: bool = False,
 ) -> Path:
@@ -46,7 +46,7 @@ def pack(
         out: the folder to write into.
         root: the folder that a list's paths start from.
         nested: every folder that holds images is a class, as for `ImageFolder`.
-        align: align each face by its landmarks.
+        align: whether to align each face by its landmarks, which must be said for a landmark list.
         size: the side of the aligned faces (112) or, without `align`, of each image's central square.
         lossless: store aligned or resized images as PNG rather than as JPEG of quality 95.
     """
@@ -77,15 +77,17 @@ def pack(
     return file
 
 
-def _read(source: Path, root: str | Path | None, nested: bool, align: bool) -> tuple[list[Record], np.ndarray | None]:
+def _read(
+    source: Path, root: str | Path | None, nested: bool, align: bool | None
+) -> tuple[list[Record], np.ndarray | None]:
     if source.is_dir() and (align or root is not None):
         raise UserError(f"{source} is a folder, but --align needs a landmark list, and --root a list of any kind.")
     if source.is_file() and nested:
         raise UserError(f"{source} is a list, but --nested is for class folders. Remove it.")
     if source.is_file() and (align or has_landmarks(source, root)):
         records, landmarks = read_landmarks(source, root)
-        if not align:
-            logger.warning("%s has landmarks, but the images are packed as they are. See --align.", source)
+        if align is None:
+            raise UserError(f"{source} has landmarks. Give --align to use them, or --no-align to ignore them.")
         return records, landmarks if align else None
     splits = read_splits(source, {}, nested, root=root)
     for name in sorted(splits.keys() - {"train"}):

@@ -12,6 +12,7 @@ from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.distributed.sharding import shards_in
 from ssl_toolbox.core.errors import CheckpointError, ToolboxError, first_few, first_line
 from ssl_toolbox.models.encoders.adapters import with_adapters_merged
+from ssl_toolbox.models.encoders.origins import hub_refusal
 from ssl_toolbox.models.encoders.weight_names import with_own_names
 from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.models.network import Network
@@ -99,6 +100,8 @@ def fetching(name: str) -> Iterator[None]:
     except ToolboxError:
         raise
     except Exception as error:  # each hub client and HTTP library has its own family of errors
+        if refusal := hub_refusal(error):
+            raise CheckpointError(f"cannot get the pretrained weights of {name}: {refusal}") from error
         cause = first_line(error)
         raise CheckpointError(
             f"cannot get the pretrained weights of {name}: {cause}. Without a network, copy the download cache "

@@ -8,7 +8,7 @@ from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from ssl_toolbox.core.config.bounds import NonNegative
-from ssl_toolbox.core.errors import ConfigError, first_few, suggest
+from ssl_toolbox.core.errors import ConfigError, first_few, nearest, suggest
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +47,12 @@ def parameter_groups(
     for key, table in by_name.items():
         for part in table or ():
             if not any(part in name for name in names):
-                raise ConfigError(_unmatched(part, names), key)
+                raise ConfigError(f"no parameter's name contains '{part}'. {suggest(part, _words_of(names))}", key)
     for part in sorted(exemptions - {_VECTORS, *_SEMICLS_NO_DECAY}):
         if not any(part in name for name in names):
-            logger.warning("optimizer.no_decay: %s", _unmatched(part, [*names, _VECTORS]))
+            if meant := nearest(part, {_VECTORS, *_words_of(names)}):
+                raise ConfigError(f"no parameter's name contains '{part}'. Did you mean '{meant}'?", "no_decay")
+            logger.warning("optimizer.no_decay: no parameter's name contains '%s', so it exempts nothing.", part)
 
     exempt = {
         name
@@ -104,6 +106,5 @@ def _best_match(name: str, table: dict[str, Any] | None, default: Any) -> Any:
     return table[max(matches, key=len)] if table and matches else default
 
 
-def _unmatched(part: str, names: Sequence[str]) -> str:
-    words = {word for name in names for word in name.split(".") if not word.isdigit()}
-    return f"no parameter's name contains '{part}'. {suggest(part, words)}"
+def _words_of(names: Sequence[str]) -> set[str]:
+    return {word for name in names for word in name.split(".") if not word.isdigit()}

@@ -62,7 +62,7 @@ class Schedule(LRScheduler):
     It is the base of the other schedules, which override `factor`.
 
     Args:
-        num_training_steps: the schedule's length, if it is not the run's.
+        num_training_steps: the schedule's length, if the run is to end before it does.
         warmup_from: the warm-up starts at this share of the rate that follows it.
     """
 
@@ -76,7 +76,10 @@ class Schedule(LRScheduler):
     ) -> None:
         self._ramp = Warmup(num_warmup_steps, warmup_from)
         self.warmup, self.length = num_warmup_steps, num_training_steps or total_steps
-        if self.length != total_steps:
+        if self.length < total_steps:
+            problem = f"is {self.length}, but train.total_steps is {total_steps}, so the run outlasts its schedule."
+            raise ConfigError(f"{problem} Remove this key, and they end together.", "num_training_steps")
+        if self.length > total_steps:
             logger.warning(
                 "scheduler.num_training_steps is %d but train.total_steps is %d, so the schedule and the run do not "
                 "end together. Remove num_training_steps to make them agree.",
@@ -121,6 +124,8 @@ class PartialCosine(Schedule):
     def __init__(self, num_cycles: Positive = 7 / 16, last_epoch: Literal[-1] = -1, **common: Any) -> None:
         self.num_cycles = num_cycles
         super().__init__(**common)
+        if num_cycles * self.progress(common["total_steps"] - 1) > 0.5:
+            raise ConfigError("brings the rate to 0 before the run ends. Use 0.5 or less.", "num_cycles")
 
     def factor(self, step: int) -> float:
         return max(0.0, math.cos(math.pi * self.num_cycles * self.progress(step)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.config.arguments import check_arguments
@@ -130,6 +130,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
             confirmed = np.zeros(len(features), dtype=bool)
         confirmed = as_marks(one_for_each(confirmed, features, "confirmed marks"))
 
+        self._check_columns(X, reset=True)
         feature_index = self.index_of(features, len(classes))
         cv_groups = join_groups(feature_index.duplicate_of, groups)
         options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
@@ -139,7 +140,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         else:
             self.solution_ = Solution(feature_index, labels, len(classes), cv_groups, confirmed, options, counted)
             self.notices_ = notices_of(self.solution_.posterior, classes.tolist())
-        self.classes_, self.n_features_in_ = classes, features.shape[1]
+        self.classes_ = classes
         self.layer_weights_ = np.array(self.solution_.mean_layer_weights)
         self.noise_rate_ = float(self.solution_.wrong.mean())
         return self
@@ -152,9 +153,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
         model, features = self._solution().model, as_features(X)
-        if features.shape[1] != self.n_features_in_:
-            expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
-            raise InputError(f"X has {features.shape[1]} features, but {expected}.")
+        self._check_columns(X, reset=False)
         check_finite(features)
         logits = torch.cat([model.logits(rows) for rows in features.split(CHUNK_ROWS)]).double()
         return (logits.sigmoid() if self._is_multi_label() else logits.softmax(1)).numpy()
@@ -217,6 +216,13 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     def estimate(self) -> Estimate | SetEstimate | None:
         """The accuracy of this very model, with its interval. None with too few labels to cross-validate."""
         return self._solution().estimate
+
+    def _check_columns(self, X: Any, reset: bool) -> None:
+        """Their number and, in a frame, their names and order."""
+        try:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        except (ValueError, TypeError) as error:
+            raise InputError(str(error)) from None
 
     def _is_multi_label(self) -> bool:
         return isinstance(self._solution(), SetSolution)

@@ -31,12 +31,12 @@ LEARNT = 70.0  # percent; chance is 10, and plain training reaches about 90
 
 
 def contract_config(trainer: str | Mapping[str, Any], overrides: str = "") -> Config:
-    """The run that `check_trainer` uses: a small network with batch norm and dropout on 300 labelled digits."""
+    """The run that `check_trainer` uses: a small network with batch norm and dropout on 500 labelled digits."""
     spec = {"type": trainer} if isinstance(trainer, str) else dict(trainer)
     projection = build_trainer(spec, num_classes=10).all_needs().projection
     cfg = {
         "seed": 1,
-        "data": {"type": "Digits", "num_labeled": 300, "global_batch_size": 32},
+        "data": {"type": "Digits", "num_labeled": 500, "global_batch_size": 32},
         "model": {"type": "mlp", "hidden": [64], "batch_norm": True, "dropout": 0.1, "proj": projection},
         "ema": {"decay": 0.9, "warmup": True},
         "train": {"trainer": spec, "total_steps": 150, "eval_step": 150, "device": "cpu"},

@@ -102,3 +102,8 @@ def test_votes_follow_their_classes_and_stay_out_of_the_pool(build):
     assert data.annotators == ["ann", "bo"]
     assert data.splits["labeled"].extras["votes"].tolist() == [[0, 1], [1, -1]]
     assert (data.splits["unlabeled"].extras["votes"] == -1).all()
+
+
+def test_renaming_a_class_that_does_not_exist_is_refused():
+    with pytest.raises(ConfigError, match=r"data\.rename_classes: there is no class 'nine'"):
+        build_dataset(dict(type="Digits", rename_classes={"nine": "6"}))

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 from support.harness import tiny
-from support.paths import DOCS
+from support.paths import DOCS, FIXTURES
 from support.resuming import assert_same_end
 
 from ssl_toolbox import ConfigError, evaluate, train
@@ -60,6 +60,18 @@ def test_a_config_stops_a_run_and_resuming_leaves_it_stopped(tmp_path):
 def test_the_test_set_does_not_decide_when_to_stop(tmp_path):
     with pytest.raises(ConfigError, match=r"train\.early_stopping: needs validation data"):
         train(tiny(), tmp_path, overrides="train early_stopping dict(patience=2)")
+
+
+@pytest.mark.parametrize("sets", [["val"], ["test"], ["val", "test"]])
+def test_one_held_out_set_cannot_both_stop_a_run_and_score_it(tmp_path, sets):
+    cfg, images = tiny(train=dict(trainer="Classifier", total_steps=16)), FIXTURES / "images"
+    cfg["data"] = dict(type="ImageFolder", root=str(images / "train"), image_size=8, batch_size=4)
+    cfg["data"] |= dict.fromkeys(sets, str(images / "val"))
+    with pytest.raises(ConfigError, match=r"train\.early_stopping: needs validation data and a separate test set"):
+        train(cfg, tmp_path, overrides="train early_stopping dict(patience=2)")
+    with pytest.raises(ConfigError, match="on_evaluation: asked to stop at step 8"):
+        train(cfg, tmp_path, on_evaluation=stop_at_eight)
+    assert train(cfg, tmp_path, resume=True, on_evaluation=lambda *_: None).metrics["reported"] == "the last step"
 
 
 def test_a_refused_extension_leaves_a_finished_run_as_it_was(tmp_path):

@@ -82,8 +82,27 @@ def test_calibration_ranks_each_image_against_the_other_people(far, degrees, war
     # The means lie at 0 and 90 degrees, so the four images are 100, 80, 70 and 110 degrees from the other person.
     # The two people make one trial, and another is assumed to fail: accepting k images expects (k / 4 + 1) / 2.
     assert bank_at(far, ann=[-10, 10], bob=[70, 110]).calibrated().header.threshold == chord(degrees)
-    remedy = "That rate takes 198 enrolled people, or as --strangers the faces of 99"
+    remedy = "The lower rate takes 198 enrolled people, or as --strangers the faces of 99"
     assert (remedy in warnings_logged()) == (far == 0.01)
+
+
+def test_a_rate_that_was_asked_for_is_kept_or_refused(run):
+    photograph("people", ["ann", "bob", "cy", "di"])
+    with pytest.raises(ConfigError, match=r"--far: .* can keep 0\.3334\."):  # two trials, and one more that fails
+        enroll(run, "people", "bank", far=0.3)
+    assert not Path("bank").exists()
+    assert enroll(run, "people", "bank", far=0.3334).bank.false_accepts().expect <= 0.3334
+    assert unenroll("bank", "di").people == ["ann", "bob", "cy"]  # nobody is kept for the rate's sake
+
+
+def test_a_threshold_is_not_calibrated_on_people_who_were_trained_on(run):
+    write_checkpoint(Path("named.pth.tar"), read_checkpoint(run) | {"classes": ["ann", *"bcdefghij"]})
+    photograph("people", ["ann", "bob"])
+    photograph("others", ["cy", "di"])
+    with pytest.raises(DataError, match="the model was trained on ann"):
+        enroll("named.pth.tar", "people", "bank")
+    enroll("named.pth.tar", "people", "given", threshold=1)
+    enroll("named.pth.tar", "people", "bank", strangers="others")
 
 
 def crowd(count, generator, dim=8, spread=1.0):
@@ -169,9 +188,13 @@ def test_the_commands_name_people_reject_strangers_and_list_unreadable_files(run
     Path("people/cy").mkdir()
     for broken in ("people/cy/a.jpg", "people/ann/00.png", "new/b.png"):
         Path(broken).write_text("not an image")
-    assert main(["enroll", str(run), "people", "--out", "bank", "--threshold", "0.02"]) == 0
+    command = ["enroll", str(run), "people", "--out", "bank", "--threshold", "0.02"]
+    assert main(command) == 2
+    assert not Path("bank").exists()
+    shutil.rmtree("people/cy")
+    assert main(command) == 0
     said = capsys.readouterr().err
-    assert all(text in said for text in ("people/cy/a.jpg", "people/ann/00.png", "readable image: cy", "of 3 people"))
+    assert all(text in said for text in ("people/cy/a.jpg", "people/ann/00.png", "readable image of cy", "of 3 people"))
     assert main(["identify", "bank", "new"]) == 0
     printed = capsys.readouterr()
     header, *rows = csv.reader(io.StringIO(printed.out))
@@ -192,12 +215,12 @@ def test_the_commands_name_people_reject_strangers_and_list_unreadable_files(run
 def test_adding_in_parts_equals_enrolling_at_once(run):
     photograph("first", ["ann", "bob"], takes=[0, 1])
     photograph("second", ["bob", "cy"], takes=[1, 2])
-    before = enroll(run, "first", "bank", far=0.3).bank
+    before = enroll(run, "first", "bank", far=0.5).bank
     Path("bank").chmod(0o600)
     Path("link").symlink_to("bank")
     assert [enroll(run, "second", "link").added for _ in range(2)] == [3, 0]
     shutil.copytree("second", "first", dirs_exist_ok=True)
-    parts, whole = read_bank("bank"), enroll(run, "first", "whole", far=0.3).bank
+    parts, whole = read_bank("bank"), enroll(run, "first", "whole", far=0.5).bank
     assert parts.header.names == ["ann"] * 2 + ["bob"] * 3 + ["cy"] * 2
     torch.testing.assert_close(parts.templates, whole.templates)
     assert parts.header.threshold == pytest.approx(whole.header.threshold, abs=1e-5)

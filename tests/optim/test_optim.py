@@ -162,11 +162,26 @@ def test_seek_replays_a_scheduler_with_history():
     assert optimizer.param_groups[0]["lr"] == 0.25
 
 
-def test_settings_that_cannot_take_effect_are_warned_about(caplog):
+@pytest.mark.parametrize(
+    ("cfg", "key"),
+    [
+        ({"type": "cosine", "num_training_steps": 9}, "num_training_steps"),
+        ({"type": "cosine_schedule_with_warmup", "num_cycles": 1}, "num_cycles"),
+    ],
+)
+def test_a_schedule_that_ends_before_the_run_is_refused(cfg, key):
+    with pytest.raises(ConfigError, match=rf"^scheduler\.{key}: "):
+        scheduled(cfg, 10)
+
+
+def test_a_misspelt_exemption_from_decay_is_refused():
+    with pytest.raises(ConfigError, match=r"no_decay: .* Did you mean 'vectors'"):
+        build_optimizer({**SGD, "no_decay": ["vector"]}, cnn())
+
+
+def test_a_run_that_ends_before_its_schedule_is_warned_about(caplog):
     scheduled({"type": "cosine", "num_training_steps": 10}, 10)
     assert not caplog.text
     scheduled({"type": "multistep", "milestones": [30], "num_training_steps": 20}, 10)
-    build_optimizer({**SGD, "no_decay": ["vector"]}, cnn())
     assert "num_training_steps is 20 but train.total_steps is 10" in caplog.text
     assert "[30] will not be reached" in caplog.text
-    assert "Did you mean 'vectors'" in caplog.text

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from support.embeddings import blobs, few_labels, rng
@@ -73,3 +74,12 @@ def test_constant_features_give_even_odds_and_a_notice():
     classifier = FeatureClassifier().fit(torch.ones(120, 8), TRUTH)
     np.testing.assert_allclose(classifier.predict_proba(torch.ones(1, 8)), 1 / 3, atol=1e-3)
     assert "no better than chance" in classifier.notices_[0]
+
+
+def test_a_frame_with_its_columns_in_another_order_is_refused():
+    labels = np.arange(40) % 2
+    frame = pd.DataFrame(np.eye(2)[labels] + np.random.default_rng(0).normal(0, 0.1, (40, 2)), columns=["a", "b"])
+    fitted = FeatureClassifier().fit(frame, labels)
+    assert (fitted.score(frame, labels), fitted.feature_names_in_.tolist()) == (1, ["a", "b"])
+    with pytest.raises(DataError, match="must be in the same order"):
+        fitted.predict(frame[["b", "a"]])

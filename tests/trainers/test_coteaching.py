@@ -131,7 +131,7 @@ def test_the_noise_rate_is_estimated_where_nothing_was_memorised():
 
 def test_either_network_or_their_ensemble_is_evaluated(tmp_path):
     noise, trainer = dict(type="symmetric", rate=0.4), dict(type="CoTeaching")
-    result = ssl_toolbox.train(tiny(data=dict(noise=noise), train=dict(trainer=trainer)), tmp_path)
+    result = ssl_toolbox.train(tiny(data=dict(noise=noise, num_labeled=None), train=dict(trainer=trainer)), tmp_path)
     log = (tmp_path / "train.log").read_text()
     assert all(name in log for name in ("kept_acc", "noise_rate", "keep_rate"))
     names = ("model", "peer", "ensemble")
@@ -163,6 +163,6 @@ def test_a_sampler_that_seeks_large_gradients_is_refused():
         ready_trainer(dict(type="CoTeaching", sampler=dict(type="imp", lag=2)))
 
 
-def test_too_few_samples_a_class_to_estimate_the_rate_are_warned_of(warnings_logged):
-    ready_trainer("CoTeaching", labels=torch.arange(1000) % 100, num_classes=100)
-    assert "only 200 samples to judge 100 classes" in warnings_logged()
+def test_too_few_samples_a_class_to_estimate_the_rate_are_refused():
+    with pytest.raises(ConfigError, match=r"train\.trainer\.noise_rate: .*only 200 samples to judge 100 classes"):
+        ready_trainer("CoTeaching", labels=torch.arange(1000) % 100, num_classes=100)

@@ -59,6 +59,7 @@ WHEN = {
 
 # The same for the rest of the run.
 RUN = {
+    "noise_rate": "data num_labeled 500",
     "FreeMatch.clip_threshold": "train total_steps 30|optimizer lr 0.5",
     "DOPMining.negatives": "model head dict(type=PartialFC, rate=0.5)|data batch_size 4|train total_steps 40",
     "Propagation": "data noise dict(type=symmetric, rate=0.2)|data num_labeled 200|train total_steps 4",

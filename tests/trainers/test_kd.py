@@ -7,7 +7,8 @@ import pytest
 import torch
 from PIL import Image
 from support.goldens import assert_matches, identity_case
-from support.harness import Passthrough, batch_of, leaf, ready_trainer, tiny
+from support.harness import Passthrough, batch_of, leaf, learner_of, ready_trainer, tiny
+from support.paths import FIXTURES
 
 from ssl_toolbox import Step
 from ssl_toolbox.cli import distillation
@@ -346,3 +347,12 @@ def test_fixmatch_with_ghm_and_a_teacher(teacher, tmp_path):
     assert combined.isfinite().all()
     assert not torch.equal(combined, weights("no teacher", reweight="GHM"))
     assert not torch.equal(combined, weights("no GHM", terms=terms))
+
+
+def test_a_teacher_that_saw_the_only_scored_images_is_refused(tmp_path):
+    data = dict(type="ImageFolder", root=str(FIXTURES / "images/train"), image_size=8, batch_size=4, val_size=2)
+    train(tiny(train=dict(trainer="Classifier", total_steps=1)) | dict(data=data), tmp_path)
+    student = tiny(train=dict(trainer=dict(type="KD", teacher=str(tmp_path)))) | dict(data=data)
+    learner_of(student)
+    with pytest.raises(ConfigError, match="the teacher was trained on this run's validation images"):
+        learner_of(student, "seed 2")

@@ -47,10 +47,10 @@ def test_rounding_down_keeps_a_whole_share_whole():
 
 
 def test_jocor_learns_nothing_from_the_samples_that_estimate_the_noise(two_networks):
-    trainer, model, _ = two_networks(dict(type="JoCoR", noise_rate="auto"))
-    images = torch.randn(20, 3, requires_grad=True)
-    trainer.compute_loss(batch_of(images, labels=torch.arange(20) % 5), None, model, Step(0, 100))["loss"].backward()
-    assert (images.grad == 0).all(1).sum() == 20 // 5
+    trainer, model, _ = two_networks(dict(type="JoCoR", noise_rate="auto"), labels=(labels := torch.arange(250) % 5))
+    images = torch.randn(250, 3, requires_grad=True)
+    trainer.compute_loss(batch_of(images, labels=labels), None, model, Step(0, 100))["loss"].backward()
+    assert (images.grad == 0).all(1).sum() == 250 // 5
 
 
 def test_elr_follows_its_formulas():

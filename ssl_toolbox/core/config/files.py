@@ -54,8 +54,8 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
     raise ConfigError(f"there is no config file {path}. {remedy}")
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Evaluates a .py, .yaml or .json config with its bases. A .py config is code."""
+def read_config(path: Path, files: list[Path] | None = None) -> dict[str, Any]:
+    """Evaluates a .py, .yaml or .json config with its bases, and adds them all to `files`. A .py config is code."""
     originals: dict[str, Path] = {}
 
     def readable(original: Path) -> str:
@@ -88,6 +88,8 @@ def read_config(path: Path) -> dict[str, Any]:
         folders = [str(file.parent) for file in originals.values() if SHIPPED not in file.parents]
         given = [str(path.parent / folder) for folder in plugins.get("paths", ())]
         plugins["paths"] = list(dict.fromkeys([*given, *folders]))
+    if files is not None:
+        files.extend(originals.values())
     return cfg
 
 

@@ -10,7 +10,8 @@ from ssl_toolbox.core.config.files import config_text, find_config, import_plugi
 from ssl_toolbox.core.config.overrides import apply_overrides
 from ssl_toolbox.core.config.relocation import relocated
 from ssl_toolbox.core.config.settings import LOOP_SECTIONS, LOOP_VALUES, Settings
-from ssl_toolbox.core.errors import ConfigError, nearest
+from ssl_toolbox.core.config.variables import home_of, refuse_unread_variables
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.files import atomic_write
 
 logger = logging.getLogger(__name__)
@@ -34,14 +35,19 @@ def load_config(source: ConfigSource, overrides: str = "", *, trusted: bool = Tr
         overrides: clauses in the `--other-args` grammar.
         trusted: False for a config out of a checkpoint, whose `custom_imports` must not run.
     """
+    files: list[Path] = []
     if isinstance(source, str | Path):
         file = find_config(source)
-        cfg = relocated(read_config(file), file.parent)
+        cfg = relocated(read_config(file, files), file.parent)
     else:
         cfg = _copied(source.to_dict() if hasattr(source, "to_dict") else source)
-    if not trusted:
+        files += [Path(name) for name in [getattr(source, "filename", None)] if name]  # that of an mmengine Config
+    if trusted:
+        refuse_unread_variables(cfg, TOP_LEVEL_KEYS, files)
+    else:
         cfg.pop("custom_imports", None)
-    _warn_of_unread_variables(cfg)
+    if cfg.get("resume"):
+        logger.warning("The config key 'resume' has no effect. Pass --resume to continue a run.")
     _fill_sections(cfg)
     variables = set(cfg) - set(TOP_LEVEL_KEYS)
     for top_key, *_ in apply_overrides(cfg, overrides):
@@ -88,24 +94,12 @@ def _fill_sections(cfg: dict[str, Any]) -> None:
     cfg.setdefault("pretrained", None)
 
 
-def _warn_of_unread_variables(cfg: Mapping[str, Any]) -> None:
-    if cfg.get("resume"):
-        logger.warning("The config key 'resume' has no effect. Pass --resume to continue a run.")
-    if "trainer" in cfg and "trainer" not in (cfg.get("train") or ()):
-        raise ConfigError("nothing reads this variable. Write train = dict(trainer=...).", "trainer")
-    absent = [key for key in TOP_LEVEL_KEYS if key not in cfg]
-    for variable in cfg.keys() - set(TOP_LEVEL_KEYS):
-        if meant := nearest(variable, absent, cutoff=0.75):
-            logger.warning("Nothing reads the config variable '%s'. Did you mean '%s'?", variable, meant)
-
-
 def _check_override_is_read(key: str, variables: set[str]) -> None:
     if key in TOP_LEVEL_KEYS:
         return
     if key in variables:
         problem = f"'{key}' is a variable of the config file, which has been evaluated already"
         raise ConfigError(f"{problem}, so changing it would do nothing. Set the keys that use it.", "--other-args")
-    homes = {field: f"{name} {field}" for name in LOOP_SECTIONS for field in vars(getattr(Settings.of({}), name))}
-    meant = nearest(key, [*TOP_LEVEL_KEYS, *homes])
-    remedy = f"Did you mean '{homes.get(meant, meant)}'?" if meant else f"Start with: {', '.join(TOP_LEVEL_KEYS)}."
+    meant = home_of(key, TOP_LEVEL_KEYS)
+    remedy = f"Did you mean '{meant}'?" if meant else f"Start with: {', '.join(TOP_LEVEL_KEYS)}."
     raise ConfigError(f"the config has no key '{key}'. {remedy}", "--other-args")

@@ -37,7 +37,7 @@ class TrainSettings:
 class EmaSettings:
     use: bool = True
     decay: BelowOne = 0.999
-    warmup: bool = False
+    warmup: bool | None = None  # on, unless the config is SemiCLS's or the run began without
     pseudo_with_ema: bool = False
 
 

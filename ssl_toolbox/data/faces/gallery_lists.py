@@ -21,7 +21,7 @@ def read_images(source: str | Path, root: str | Path | None, noisy: str | Path |
     else:
         paths = find_paths(source, [Row(number, {"path": text}) for number, text in _entries(source)], root)
     paths = list(dict.fromkeys(paths))
-    if not (kept := _without(paths, Path(noisy).expanduser()) if noisy else paths):
+    if not (kept := _without(paths, Path(noisy).expanduser()) if noisy and paths else paths):
         raise DataError(f"{source} leaves no image. Check the path, and any list of noisy images.")
     return kept
 
@@ -31,8 +31,9 @@ def _without(paths: Sequence[Path], noisy: Path) -> list[Path]:
     endings = {Path(text).parts for _, text in _entries(noisy)}
     lengths = {len(parts) for parts in endings}
     kept = [path for path in paths if not any(path.parts[-length:] in endings for length in lengths)]
-    level = logging.INFO if len(kept) < len(paths) else logging.WARNING
-    logger.log(level, "%s has %d entries, and removes %d images.", noisy, len(endings), len(paths) - len(kept))
+    if endings and len(kept) == len(paths):
+        raise DataError(f"{noisy} names none of the images, such as {paths[0]}. Check the list, or remove its key.")
+    logger.info("%s has %d entries, and removes %d images.", noisy, len(endings), len(paths) - len(kept))
     return kept
 
 

@@ -42,12 +42,14 @@ def read_landmarks(file: str | Path, root: str | Path | None = None, labeled: bo
     if len(flat := np.flatnonzero(fit < 1e-6)):
         raise DataError(f"{table.file}, line {table.rows[flat[0]].line}: the landmarks span no face. Remove the line.")
     # A profile fits about as poorly as columns in the wrong order do, but a whole list is not of profiles.
-    if len(odd := np.flatnonzero(fit < (0.7 if np.median(fit) < 0.7 else 0.3))):
-        logger.warning(
-            "%s, line %s: the landmarks are unlike a face. They should be x and y of the eyes, the nose and the "
-            "corners of the mouth, each pair from the image's left.",
-            *(table.file, first_few(table.rows[n].line for n in odd)),
+    if np.median(fit) < 0.7:
+        raise DataError(
+            f"{table.file}: most landmarks are unlike a face. They should be x and y of the eyes, the nose and the "
+            "corners of the mouth, each pair from the image's left. Reorder the columns, or head them x1, y1 … x5, y5."
         )
+    if len(odd := np.flatnonzero(fit < 0.3)):
+        lines = first_few(table.rows[n].line for n in odd)
+        logger.warning("%s, line %s: the landmarks are unlike a face.", table.file, lines)
     labels = read_labels(table.file, table.rows, label) if label else [None] * len(table.rows)
     records = [
         Record(path, identity, line=row.line)

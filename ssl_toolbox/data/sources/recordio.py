@@ -69,6 +69,7 @@ def record_io(
         if Path(origin).suffix.lower() == ".bin":
             raise ConfigError(f"takes a .rec file. Write evaluation = dict({split}=['{origin}']) instead.", split)
         samples, own = read(origin)
+        samples.identities = own
         setattr(source, split, samples if unseen_test_classes else _among(classes, all_classes, samples, own))
     return source
 

@@ -34,10 +34,10 @@ def check_same_run(experiment: Experiment, checkpoint: dict[str, Any]) -> None:
             raise _another_run(f"the {split} data was {stored} and is now {found}{hint}{_causes(changes, 'data')}")
     if checkpoint["step"] > experiment.settings.train.total_steps:
         raise CheckpointError(f"the checkpoint is at step {checkpoint['step']}. Raise train.total_steps to go on.")
+    for difference in experiment.spot_check.differences(checkpoint.get("inputs", {})):
+        raise _another_run(difference + _causes(changes, "data"))
     if changes:
         logger.warning("Resuming with a changed config: %s.", "; ".join(changes.values()))
-    for difference in experiment.spot_check.differences(checkpoint.get("inputs", {})):
-        logger.warning("Resuming with changed data: %s.", difference)
     if (ranks := len(checkpoint["trainer_by_rank"])) != collectives.world_size():
         _explain_other_ranks(ranks, checkpoint["batch_size"], experiment.data.batch_size)
 
@@ -80,6 +80,7 @@ def config_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[st
         key: f"{key} was {old!r} and is now {new!r}"
         for key, old, new in _differences(plain(before), plain(now))
         if not key.startswith(("log.", "ckpt.", "custom_imports", "data.num_workers"))
+        and not (new is None and key in ("ema.warmup", "model.bn_momentum"))  # which a run then takes from `before`
     }
 
 

@@ -1,9 +1,5 @@
-"""Mistakes that a plugin can make without any error, or with one that points elsewhere, each named with its remedy.
+"""Mistakes that a plugin can make without any error, or with one that points elsewhere, each named with its remedy."""
 
-Most draw only a warning, as a plugin may make them on purpose.
-"""
-
-import logging
 import re
 import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,8 +14,6 @@ from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError, first_few
 from ssl_toolbox.trainers import Trainer
-
-logger = logging.getLogger(__name__)
 
 WATCHED_UPDATES = 5
 _OWN_EXTRAS = {"group", "confirmed", "votes", "voters"}
@@ -42,22 +36,15 @@ def check_rebuildable(trainer: Trainer, networks: Mapping[str, nn.Module], confi
         layout = layout_of(network)
         if changed := [key for key in configured | layout if configured.get(key) != layout.get(key)]:
             cause = "setup has changed the model" if name == "model" else f"networks gives '{name}' another shape"
-            logger.warning(
-                "%s.%s (%s). test, predict and export rebuild it from the config, so they will fail or compute "
-                "something else. Keep further modules on the trainer, or register the network in MODELS.",
-                *(type(trainer).__name__, cause, first_few(changed, 3)),
+            raise ConfigError(
+                f"{type(trainer).__name__}.{cause} ({first_few(changed, 3)}), but test, predict and export rebuild it "
+                "from the config. Keep further modules on the trainer, or register the network in MODELS.",
+                "train.trainer",
             )
 
 
-def check_no_targets(trainer: Trainer, extras: Collection[str]) -> None:
-    """`extras` are those of unlabelled samples whose labels the split has hidden, if the source names no targets."""
-    is_ours = all(type(part).__module__.startswith("ssl_toolbox.") for part in (trainer, *trainer.terms))
-    if not is_ours and (doubtful := sorted(set(extras) - _OWN_EXTRAS)):
-        logger.warning(
-            "The unlabelled samples have lost their labels, but data_u.extras still holds %s. Name those that are "
-            "true targets in its Source(targets=[...]), which withholds them; targets=[] says that there is none.",
-            first_few(doubtful),
-        )
+def possible_targets(extras: Collection[str]) -> list[str]:
+    return sorted(set(extras) - _OWN_EXTRAS)
 
 
 class _UnaskedViews(list[Tensor]):
@@ -71,10 +58,14 @@ class _UnaskedViews(list[Tensor]):
 
 
 class PassWatch:
-    """Watches the calls of `compute_loss`: for warnings during a process's first updates, and for errors always."""
+    """Watches the calls of `compute_loss`: for silent mistakes in a process's first updates, and for errors always.
 
-    def __init__(self, trainer: Trainer, weights: Sequence[Tensor], withheld: Collection[str]) -> None:
-        self._trainer, self._weights, self._withheld = trainer, weights, withheld
+    Args:
+        is_plain: gradients are neither scaled, accumulated nor averaged, so a trainer's own backward pass is right.
+    """
+
+    def __init__(self, trainer: Trainer, weights: Sequence[Tensor], withheld: Collection[str], is_plain: bool) -> None:
+        self._trainer, self._weights, self._withheld, self._is_plain = trainer, weights, withheld, is_plain
         self._name, self._needs = f"{type(trainer).__name__}.compute_loss", trainer.all_needs()
         self._updates, self._has_learnt, self._ran_backward = 0, False, False
         self._unasked = _UnaskedViews()
@@ -119,24 +110,24 @@ class PassWatch:
         self._has_learnt |= had_graph and any(weight.grad is not None for weight in self._weights)
         if self._updates == WATCHED_UPDATES or is_last:
             has_learnt, ran_backward = collectives.largest([self._has_learnt, self._ran_backward])
-            self._warn(bool(has_learnt or not has_rate), bool(ran_backward))
+            if problem := self._mistake(bool(has_learnt or not has_rate), bool(ran_backward)):
+                raise ConfigError(problem, "train.trainer")
             self._ran_backward = False
 
-    def _warn(self, has_learnt: bool, ran_backward: bool) -> None:
-        if ran_backward:
-            logger.warning(
-                "%s calls backward itself. Those gradients miss fp16's scaling, the share of train.accumulate and the "
-                "mean over processes. %s",
-                *(self._name, _LEAVE_BACKWARD),
+    def _mistake(self, has_learnt: bool, ran_backward: bool) -> str | None:
+        if ran_backward and not self._is_plain:
+            return (
+                f"{self._name} calls backward itself. Those gradients miss fp16's scaling, the share of "
+                f"train.accumulate and the mean over processes. {_LEAVE_BACKWARD}"
             )
-        elif not has_learnt:
-            logger.warning(
-                "No gradient of the loss of %s has reached a weight in %d steps, so nothing is learnt. Compute it from "
-                "the model's output, without detach(), item(), torch.tensor() or no_grad().",
-                *(self._name, self._updates),
+        if not (has_learnt or ran_backward):
+            return (
+                f"no gradient of the loss of {self._name} has reached a weight in {self._updates} steps, so nothing is "
+                "learnt. Compute it from the model's output, without detach(), item(), torch.tensor() or no_grad()."
             )
         if self._unasked.were_read:
-            logger.warning("%s reads data_u.views, which is empty. %s", self._name, self._declare_views())
+            return f"{self._name} reads data_u.views, which is empty. {self._declare_views()}"
+        return None
 
     def _note_backward(self, _weight: Tensor) -> None:
         self._ran_backward = True
@@ -144,7 +135,8 @@ class PassWatch:
     def _remedy_for(self, error: Exception) -> str | None:
         if isinstance(error, KeyError):
             is_target = bool(error.args) and error.args[0] in self._withheld
-            return "That is a target, which unlabelled samples lack." if is_target else None
+            remedy = "Source(targets=[...]) names the extras that are targets, and by default all are."
+            return f"That is a target, which unlabelled samples lack. {remedy}" if is_target else None
         frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
         line = traceback.extract_tb(error.__traceback__)[-1].line or ".views .views["  # a prompt has no source
         lacks_one = str(error) == "list index out of range" and "views[" in line

@@ -10,6 +10,7 @@ from torch import nn
 from ssl_toolbox.core import versions
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import ConfigError, counted
+from ssl_toolbox.core.transfer import layout_on
 from ssl_toolbox.models.plain import PlainNetwork
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -44,12 +45,12 @@ def select_device(name: str = "auto") -> torch.device:
 
 
 def place(module: Module, device: torch.device) -> Module:
-    """Moves a module to the device, with its convolution weights channels-last, except in plain modules."""
+    """Moves a module to the device, with its convolution weights in the device's layout, except in plain modules."""
     module.to(device)
     plain = {weight for part in module.modules() if isinstance(part, PlainNetwork) for weight in part.parameters()}
     for weight in module.parameters():
         if weight.ndim == 4 and weight not in plain:
-            weight.data = weight.data.to(memory_format=torch.channels_last)
+            weight.data = weight.data.to(memory_format=layout_on(device))
     return module
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError
 from ssl_toolbox.data.loading import RESIDENT_BYTES, Loader
+from ssl_toolbox.engine.checks.held_out import check_same_validation
 from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.engine.teacher.cache import REWRITE, Cache, read_cache
 from ssl_toolbox.engine.teacher.keys import find_rows, is_key_of, teacher_key
@@ -80,14 +82,20 @@ def load_teacher(
     student: Network,
     classes: Sequence[str],
     loaders: Mapping[str, Loader],
+    scored_run: Mapping[str, Any] | None = None,
 ) -> Teacher:
-    """The teacher for the batches of `loaders`, by split. With a cache, `source` only says whose it must be."""
+    """The teacher for the batches of `loaders`, by split. With a cache, `source` only says whose it must be.
+
+    `scored_run` is the student's config, if its figures come from a validation set that `val_size` draws.
+    """
     takes, multi_label = format_of(loaders["labeled"]), loaders["labeled"].samples.multi_label
     student_margin = has_margin(student, example_views(loaders["labeled"]))
     if cache is None:
         if source is None:
             raise ConfigError("a teacher is needed. Give a checkpoint, a config or a cache.")
         teacher = read_teacher(source, classes, takes, multi_label)
+        if scored_run and teacher.run:
+            check_same_validation(teacher.run, scored_run)
         logger.info("Distilling from %s, fingerprint %s.", name_of(source), teacher_key(teacher))
         return OnlineTeacher(teacher, loaders, student_margin)
 

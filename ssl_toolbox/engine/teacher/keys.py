@@ -6,24 +6,19 @@ pool follows. Each row has a 64-bit key made from its item's content, and 0 mark
 
 import hashlib
 import json
-import os
-from collections.abc import Iterable
-from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.transfer import bytes_of
+from ssl_toolbox.data.content_keys import content_keys, is_file
 from ssl_toolbox.data.samples import Items, Samples
 from ssl_toolbox.engine.teacher.network import TeacherNetwork
 from ssl_toolbox.migrations.backbones import ordered_teacher_key
 from ssl_toolbox.models.encoders.fingerprints import weights_digest
 from ssl_toolbox.models.encoders.weight_names import backbones_in
 
-_BLOCK_BYTES = 4096
 _MOST_TO_DECODE = 1024
 
 
@@ -43,17 +38,12 @@ def is_key_of(teacher: TeacherNetwork, key: str) -> bool:
     return key == teacher_key(teacher) or key == ordered_teacher_key(teacher)
 
 
-def content_keys(samples: Samples, positions: Iterable[int] | None = None) -> Tensor:
-    keys = [_key(samples, position) for position in (range(len(samples)) if positions is None else positions)]
-    return torch.tensor(keys, dtype=torch.long)
-
-
 def find_rows(samples: Samples, training_items: Items, keys: Tensor) -> Tensor:
     """The row of each sample. Raises `DataError` for one that the keys do not vouch for."""
     positions = torch.arange(len(samples))
     if samples.items is training_items:
         rows = samples.rows
-        if not isinstance(samples.items, Tensor) and not _is_file(samples, 0):  # each key would cost a decoding
+        if not isinstance(samples.items, Tensor) and not is_file(samples, 0):  # each key would cost a decoding
             positions = positions[:: -(-len(samples) // _MOST_TO_DECODE)]
         wrong = positions[keys[rows[positions]] != content_keys(samples, positions.tolist())]
         wrong = torch.cat([wrong, (keys[rows] == 0).nonzero().flatten()])
@@ -64,32 +54,3 @@ def find_rows(samples: Samples, training_items: Items, keys: Tensor) -> Tensor:
     if len(wrong):
         raise DataError(f"sample {samples.name(int(wrong[0]))} is new, changed or in another place")
     return rows
-
-
-def _is_file(samples: Samples, position: int) -> bool:
-    named = samples.names is not None and not isinstance(samples.items, Tensor)
-    return named and os.path.isfile(samples.name(position))
-
-
-def _key(samples: Samples, position: int) -> int:
-    content = _excerpt(samples.name(position)) if _is_file(samples, position) else _content(samples.input(position))
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True) or 1
-
-
-def _excerpt(path: str) -> bytes:
-    """A file's name and size, with its beginning, middle and end."""
-    try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            parts = [os.fsencode(f"{os.path.basename(path)} {size}")]
-            for start in (0, max(0, size - _BLOCK_BYTES) // 2, max(0, size - _BLOCK_BYTES)):
-                file.seek(start)
-                parts.append(file.read(_BLOCK_BYTES))
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from error
-    return b"".join(parts)
-
-
-def _content(item: Any) -> bytes:
-    values = torch.from_numpy(np.array(item)) if isinstance(item, Image.Image) else torch.as_tensor(item)
-    return str(tuple(values.shape)).encode() + bytes_of(values)

@@ -37,6 +37,7 @@ class TeacherNetwork:
     takes: InputFormat
     model: Any
     multi_label: bool | None  # None for a foreign file, which does not tell
+    run: Mapping[str, Any] | None = None  # the config that trained it
 
     @property
     def head(self) -> Any:
@@ -93,9 +94,8 @@ def read_checkpoint_teacher(path: str | Path, classes: Sequence[str]) -> Teacher
     if "format_version" not in stored:
         raise ConfigError(f"it was not written by ssl_toolbox. Give dict(model=dict(type=…), pretrained='{path}').")
     check_classes(stored["classes"], classes, name_of(path))
-    return TeacherNetwork(
-        stored_network(stored), _stored_format(stored), stored["config"]["model"], is_multi_label(stored)
-    )
+    run = stored["config"]
+    return TeacherNetwork(stored_network(stored), _stored_format(stored), run["model"], is_multi_label(stored), run)
 
 
 def _from_config(given: dict[str, Any], classes: Sequence[str], student: InputFormat, name: str) -> TeacherNetwork:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.transfer import layout_on
 
 Normalization = tuple[Sequence[float], Sequence[float]] | None
 """The mean and standard deviation that were applied to values in [0, 1], as `Pipeline.normalization` gives them."""
@@ -50,7 +51,7 @@ class Conversion:
         if list(images.shape[2:]) != size:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
         mean, std = self._wanted
-        return ((images.expand(-1, channels, -1, -1) - mean) / std).contiguous(memory_format=torch.channels_last)
+        return ((images.expand(-1, channels, -1, -1) - mean) / std).contiguous(memory_format=layout_on(views.device))
 
 
 def _statistics(normalization: Normalization, device: torch.device) -> Tensor:

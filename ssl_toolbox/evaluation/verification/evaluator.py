@@ -24,7 +24,7 @@ from ssl_toolbox.evaluation.verification.matching import (
     true_accept_rates,
 )
 from ssl_toolbox.evaluation.verification.pairs import PairList, Pairs, check_pairs, generate_pairs, image_positions
-from ssl_toolbox.evaluation.verification.roc import roc_figure, warn_of_unresolved
+from ssl_toolbox.evaluation.verification.roc import resolved_rates, roc_figure
 from ssl_toolbox.models.network import Network
 
 logger = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ class Verification(Evaluator):
         fars: the false accept rates at which the true accept rate is reported.
         flip: add each image's embedding to its mirror image's. Right for faces, wrong for writing.
         rank1: report retrieval, which compares every image with every other.
+        allow_seen: also score identities that are trained on.
     """
 
     all_logits = False
@@ -57,6 +58,7 @@ class Verification(Evaluator):
         flip: bool = False,
         rank1: bool = True,
         main_metric: str = "accuracy",
+        allow_seen: bool = False,
     ) -> None:
         if pairs and num_pairs:
             raise ConfigError("applies to generated pairs, but 'pairs' lists them. Remove one of the two.", "num_pairs")
@@ -68,10 +70,11 @@ class Verification(Evaluator):
         if main_metric not in (choices := ["accuracy", *self.fars, *["rank1"] * rank1]):
             raise ConfigError(f"'{main_metric}' is not a figure to maximise. {suggest('', choices)}", "main_metric")
         self.num_pairs, self.folds, self.flip, self.rank1 = num_pairs or 20_000, folds, flip, rank1
-        self.main_metric = main_metric
+        self.main_metric, self.allow_seen = main_metric, allow_seen
         self._lists = [PairList(file, root) for file in (pairs if isinstance(pairs, list) else [pairs]) if file]
         self._unused_lists = list(self._lists)
         self._pairs: dict[Samples, Pairs] = {}
+        self._rates: dict[Samples, dict[str, float]] = {}
 
     def check(self, samples: Samples) -> None:
         if len(unlabeled := (samples.labels == NO_LABEL).nonzero()):
@@ -84,7 +87,7 @@ class Verification(Evaluator):
                 "Label it by identity or, if a pair list holds all that is known, set the evaluator's rank1=False."
             )
         self._pairs[samples] = self._pairs_of(samples)
-        warn_of_unresolved(self.fars, int((~self._pairs[samples].same).sum()))
+        self._rates[samples] = resolved_rates(self.fars, int((~self._pairs[samples].same).sum()), self.main_metric)
 
     def predict(self, network: Network, batch: Batch) -> Output:
         return with_mirror_image(network, batch.views[0]) if self.flip else network(batch.views[0])
@@ -97,9 +100,9 @@ class Verification(Evaluator):
         while self._unused_lists:  # known only now that every set has been checked
             logger.warning("%s belongs to no validation or test set, and is not scored.", self._unused_lists.pop().file)
         accuracies, thresholds = fold_accuracies(distances, same, self.folds)
-        rates = true_accept_rates(distances, same, np.array(list(self.fars.values())))
+        rates = true_accept_rates(distances, same, np.array(list(self._rates[samples].values())))
         figures = {"accuracy": 100 * accuracies.mean(), "accuracy_std": 100 * accuracies.std()}
-        figures |= {"threshold": thresholds.mean()} | dict(zip(self.fars, 100 * rates, strict=True))
+        figures |= {"threshold": thresholds.mean()} | dict(zip(self._rates[samples], 100 * rates, strict=True))
         if self.rank1:
             figures["rank1"] = 100 * rank1_accuracy(rows["embeddings"], samples.labels)
         # Comparisons with NaN are false, which would pass a diverged model off as one at chance.

@@ -55,6 +55,7 @@ class Identification(Evaluator):
         flip: bool = True,
         check_images: bool = True,
         grayscale: bool = False,
+        allow_seen: bool = False,
     ) -> None:
         self.ranks, self.flip, self.main_metric = ranks, flip, f"rank{ranks[0]}"
         known = read_images(probes, probe_root, noisy_probes)
@@ -66,6 +67,7 @@ class Identification(Evaluator):
             raise DataError(f"nobody in {probes} has two images. Put each person's in a folder of their own.")
         paths = list(map(str, known + others))
         self.samples, self._found = Samples(ImageFiles(paths, grayscale), names=paths), WeakTensorKeyDictionary()
+        self.samples.identities, self.allow_seen = {path.parent.name for path in known}, allow_seen
         if check_images:
             require_readable(self.samples.item, len(self.samples))
 

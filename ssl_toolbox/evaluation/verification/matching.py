@@ -14,8 +14,17 @@ _ROUNDING = 1e-6  # a tie counts against the model, or one that embeds all image
 
 
 def fold_accuracies(distances: np.ndarray, same: np.ndarray, folds: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each contiguous fold's accuracy, and its threshold: the lowest of those that are best on the other folds."""
+    """Each fold's accuracy, and its threshold: the lowest of those that are best on the other folds.
+
+    Folds are contiguous, as in LFW's protocol, unless chance would not make them so lopsided. Then they are stratified.
+    """
+    from scipy.stats import chi2_contingency
+
     parts = np.array_split(np.arange(len(same)), folds)
+    counts = np.array([np.bincount(same[part], minlength=2) for part in parts])
+    if counts.any(0).all() and chi2_contingency(counts, correction=False).pvalue < 0.05:
+        turn = np.where(same, same.cumsum() / same.sum(), (~same).cumsum() / (~same).sum())
+        parts = np.array_split(np.lexsort([~same, turn]), folds)
     correct = np.stack([_correct_by_threshold(distances[part], same[part]) for part in parts])
     best = (correct.sum(0) - correct).argmax(1)
     return correct[np.arange(folds), best] / [len(part) for part in parts], THRESHOLDS[best]

@@ -1,21 +1,17 @@
 """Verification on a set of pairs that brings its own images."""
 
-import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from ssl_toolbox.core.errors import ConfigError, first_few
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import EVALUATORS
 from ssl_toolbox.data.faces.verification_bin import read_verification_bin
 from ssl_toolbox.data.images.decoding import ImageFiles, require_readable
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.verification.evaluator import Rate, Verification
 from ssl_toolbox.evaluation.verification.pairs import PairList, Pairs, check_pairs
-
-logger = logging.getLogger(__name__)
 
 
 @EVALUATORS.register_module()
@@ -40,9 +36,9 @@ class PairSet(Verification):
         main_metric: str = "accuracy",
         check_images: bool = True,
         grayscale: bool = False,
-        classes: Sequence[str] = (),
+        allow_seen: bool = False,
     ) -> None:
-        super().__init__(folds=folds, fars=fars, flip=flip, rank1=False, main_metric=main_metric)
+        super().__init__(folds=folds, fars=fars, flip=flip, rank1=False, main_metric=main_metric, allow_seen=allow_seen)
         if not isinstance(pairs, list) and (file := Path(pairs).expanduser()).suffix.lower() == ".bin":
             if root is not None:
                 raise ConfigError("applies to a list of paths, but a .bin file holds its images. Remove it.", "root")
@@ -54,12 +50,7 @@ class PairSet(Verification):
             file, paths = listed.file, listed.images()
             self.samples = Samples(ImageFiles(paths, grayscale), [0] * len(paths), names=paths)
             self._own_pairs = listed.pairs({path: position for position, path in enumerate(paths)})
-            if shared := sorted(listed.people.intersection(classes)):
-                logger.warning(
-                    "Data leakage: %s has people who are trained on, so its scores are too high: %s.",
-                    file,
-                    first_few(shared),
-                )
+            self.samples.identities = listed.people
         check_pairs(self._own_pairs, folds, file)
         if check_images:
             require_readable(self.samples.item, len(self.samples))

@@ -1,6 +1,5 @@
 """The pairs of images that verification is scored on: read from a list, or drawn."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +11,6 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.faces.pair_lists import ListedPair, read_pairs
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.data.tables.paths import PathFinder
-
-logger = logging.getLogger(__name__)
 
 
 class Pairs(NamedTuple):
@@ -54,15 +51,13 @@ def check_pairs(pairs: Pairs, folds: int, file: Path) -> None:
             f"{file} has {pairs.same.sum()} same and {(~pairs.same).sum()} different pairs. "
             f"List both kinds, and at least {folds} pairs, one for each fold."
         )
-    if _is_sorted_by_kind(pairs.same):
-        logger.warning("%s lists one kind of pair first, so its folds are lopsided. Mix the lines.", file)
 
 
 class PairList:
     """Pairs of image files. Paths start from `root`, or else from the list or the working directory.
 
     Attributes:
-        people: those whom a list in LFW's form names.
+        people: those whom a list in LFW's form names, or else the folders that hold its images.
     """
 
     def __init__(self, files: str | Path | Sequence[str | Path], root: str | Path | None = None) -> None:
@@ -76,11 +71,7 @@ class PairList:
                     if path not in found:
                         found[path] = _find(path, row, finder)
                 self._rows.append((row, [found[path] for path in row.paths]))
-                self.people.update(row.people)
-        same = np.array([row.same for row, _ in self._rows])
-        if (self.people or len(paths) > 1) and _is_sorted_by_kind(same):  # as LFW's development lists come
-            turn = np.where(same, same.cumsum() / same.sum(), (~same).cumsum() / (~same).sum())
-            self._rows = [self._rows[n] for n in np.lexsort([~same, turn])]
+                self.people.update(row.people or (Path(found[path]).parent.name for path in row.paths))
 
     def images(self) -> list[str]:
         """The real path of each image, once."""
@@ -118,7 +109,3 @@ def _find(path: str, row: ListedPair, finder: PathFinder) -> str:
         remedy = "Correct it, or set the evaluator's 'root' to the folder that paths start from."
         raise DataError(f"{row.place}: '{path}' {problem}. {remedy}")
     return os.path.realpath(found[0])
-
-
-def _is_sorted_by_kind(same: np.ndarray) -> bool:
-    return np.count_nonzero(np.diff(same)) == 1

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.evaluation.verification.matching import true_accept_rates
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,12 @@ def roc_figure(distances: np.ndarray, same: np.ndarray, reported: Mapping[str, f
     return figure
 
 
-def warn_of_unresolved(reported: Mapping[str, float], impostors: int) -> None:
-    if unresolved := [name for name, far in reported.items() if far * impostors < 1]:
-        problem = "There are only %d pairs of different identities, so %s is the rate with no false accept at all."
-        logger.warning(problem, impostors, " and ".join(unresolved))
+def resolved_rates(reported: Mapping[str, float], impostors: int, main_metric: str) -> dict[str, float]:
+    """Those that so many pairs of different identities can measure. A figure for any other would be too high."""
+    resolved = {name: far for name, far in reported.items() if far * impostors + 1e-9 >= 1}
+    if unresolved := [name for name in reported if name not in resolved]:
+        problem = f"{impostors:,} pairs of different identities are too few to measure {' and '.join(unresolved)}."
+        if main_metric in unresolved:
+            raise ConfigError(f"{problem} Add pairs, or choose the evaluator's fars and main_metric to suit them.")
+        logger.warning("%s It is not reported.", problem)
+    return resolved

@@ -21,7 +21,7 @@ from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.evaluation.base import Evaluator
 from ssl_toolbox.evaluation.verification.evaluator import Rate, with_mirror_image
 from ssl_toolbox.evaluation.verification.matching import pair_cosines, true_accept_rates
-from ssl_toolbox.evaluation.verification.roc import roc_figure, warn_of_unresolved
+from ssl_toolbox.evaluation.verification.roc import resolved_rates, roc_figure
 from ssl_toolbox.models.network import Network
 
 
@@ -64,7 +64,7 @@ class Templates(Evaluator):
         self._first, self._second, self._same = read_template_pairs(pairs, np.unique(self._templates), media)
         if self._same.all() or not self._same.any():
             raise DataError(f"{pairs} has only one kind of pair. List both same (1) and different (0) ones.")
-        warn_of_unresolved(self.fars, int((~self._same).sum()))
+        self.fars = resolved_rates(self.fars, int((~self._same).sum()), self.main_metric)
         if check_images:
             require_readable(self.samples.item, len(self.samples))
 

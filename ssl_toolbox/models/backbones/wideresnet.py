@@ -47,7 +47,7 @@ class WideResNet(Backbone):
 
     Args:
         proj_after: the head reads the projection instead of the features.
-        bn_momentum: the default needs thousands of steps to settle; use 0.1 for short runs.
+        bn_momentum: the default needs thousands of steps to settle, so a run of under 5,000 takes 0.1.
     """
 
     head_name = "fc"

@@ -1,13 +1,10 @@
 """From a backbone's published files to its `architecture`: what to build, and which pixels it takes."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from ssl_toolbox.core.errors import ConfigError, nearest
 from ssl_toolbox.models.encoders.origins import Origin
-
-logger = logging.getLogger(__name__)
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _IDLE_KEYS = ("architectures", "dtype", "torch_dtype", "transformers_version", "transformers_weights")
@@ -15,8 +12,8 @@ _BEITS = ("beit", "data2vec-vision")
 _FINAL_NORM_IN_CLASSIFIER = ("cvt", "poolformer", "swiftformer")
 
 
-def describe(origin: Origin) -> tuple[dict[str, Any], Origin]:
-    """The architecture, less the image size, and where its library finds the weights."""
+def describe(origin: Origin, is_stored: bool = False) -> tuple[dict[str, Any], Origin]:
+    """The architecture, less the image size, and where its library finds the weights. If it `is_stored`, only that."""
     if not origin.is_folder and "/" not in (name := origin.name.removeprefix("timm/")):
         import timm
 
@@ -34,8 +31,12 @@ def describe(origin: Origin) -> tuple[dict[str, Any], Origin]:
     config = origin.read_json("config.json")
     if config is None:
         raise FileNotFoundError("it has no config.json")
+    if is_stored:
+        return {}, origin
     if "architecture" in config:
         arguments, settings = config.get("model_args") or {}, config.get("pretrained_cfg", config)
+        if not settings.keys() >= {"mean", "std", "input_size"}:
+            raise _undescribed(origin, "mean, std and input_size under pretrained_cfg in its config.json")
         return _describe_timm(config["architecture"], arguments, settings), origin
     return _describe_transformers(origin, config), origin
 
@@ -103,8 +104,13 @@ def _processor(origin: Origin) -> dict[str, Any]:
     if processor is None:
         processor = (origin.read_json("processor_config.json") or {}).get("image_processor")
     if processor is None:
-        logger.warning("%s has no preprocessor_config.json, so ImageNet's normalisation is used.", origin.name)
-    return processor or {}
+        raise _undescribed(origin, "image_mean and image_std, for pixels from 0 to 1, in a preprocessor_config.json")
+    return processor
+
+
+def _undescribed(origin: Origin, keys: str) -> ConfigError:
+    copy = "" if origin.is_folder else f"Run `hf download {origin.name} --local-dir FOLDER`, and use that folder. "
+    return ConfigError(f"the backbone '{origin.name}' does not say how its pixels are normalised. {copy}Give {keys}.")
 
 
 def _normalization(processor: Mapping[str, Any], kind: str) -> tuple[list[float], list[float]]:
@@ -118,7 +124,7 @@ def _normalization(processor: Mapping[str, Any], kind: str) -> tuple[list[float]
     white = 255 * (processor.get("rescale_factor", 1 / 255) if rescales else 1)
     if abs(white - 1) > 1e-3:
         mean, std = [value / white for value in mean], [value / white for value in std]
-    if processor and processor.get("include_top", kind == "efficientnet"):  # it divides once more, as Keras did
+    if processor.get("include_top", kind == "efficientnet"):  # it divides once more, as Keras did
         std = [value * again for value, again in zip(std, given_std, strict=True)]
     return mean, std
 

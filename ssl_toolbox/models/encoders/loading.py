@@ -15,7 +15,7 @@ from ssl_toolbox.core.errors import CheckpointError, ConfigError, first_line
 from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.models.encoders.describing import describe, plain_image_config
 from ssl_toolbox.models.encoders.interface import Encoder, TimmEncoder, TransformersEncoder, has_class_token, trunk_of
-from ssl_toolbox.models.encoders.origins import FOLDER_REMEDY, Origin
+from ssl_toolbox.models.encoders.origins import FOLDER_REMEDY, Origin, hub_refusal
 
 _PLAIN_IF_MISSING = {"beit.pooler.layernorm.weight", "beit.pooler.layernorm.bias"}  # ones and zeros, not random
 _OFFLINE_REMEDY = (
@@ -50,7 +50,7 @@ def reload_encoder(name: str | Path, architecture: Mapping[str, Any]) -> Encoder
     with _fetching(name) as origin:
         if "/" in origin.name and not origin.is_folder:  # a branch may have moved on since
             origin = replace(origin, revision=architecture.get("revision", origin.revision))
-        return _build(architecture, describe(origin)[1])
+        return _build(architecture, describe(origin, is_stored=True)[1])
 
 
 def rebuild_encoder(architecture: Mapping[str, Any]) -> Encoder:
@@ -74,7 +74,8 @@ def _fetching(name: str | Path) -> Iterator[Origin]:
         for file in sorted(Path(origin.name).iterdir()) if origin.is_folder else ():
             require_fetched(file, ConfigError)
         remedy = FOLDER_REMEDY if origin.is_folder else _OFFLINE_REMEDY
-        raise ConfigError(f"cannot load the backbone '{name}': {first_line(error)}. {remedy}") from error
+        reason = hub_refusal(error) or f"{first_line(error)}. {remedy}"
+        raise ConfigError(f"cannot load the backbone '{name}': {reason}") from error
 
 
 def _commit_of(weights: Origin, encoder: Encoder) -> str | None:

@@ -5,10 +5,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.errors import ConfigError, on_one_line
 
 FOLDER_REMEDY = "A model's folder needs its config.json and its weights, as `hf download` writes them."
 _TIMM_PREFIXES = ("hf-hub:", "hf_hub:")
+
+
+def hub_refusal(error: BaseException | None) -> str | None:
+    """The hub's own answer and its remedy, if one caused `error`. Its clients wrap most in advice on connections."""
+    from huggingface_hub import errors
+
+    while error is not None and not isinstance(error, errors.HfHubHTTPError):
+        error = error.__cause__
+    if error is None:
+        return None
+    status, log_in = error.response.status_code, "log in with `hf auth login` or HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        remedy = f"The model is gated: ask for access on its page, and {log_in}."
+    elif status == 429:
+        remedy = f"That is its rate limit: wait, or {log_in} for a higher one."
+    else:
+        remedy = "Try again later." if status >= 500 else f"Check the name and, for a private model, {log_in}."
+    return f"the hub answered {status}: {str(error.server_message or on_one_line(error)).rstrip('. ')}. {remedy}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Selecting the samples with the smallest losses, which are the likeliest to have the right label."""
 
-import logging
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,8 +12,6 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Part
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step
-
-logger = logging.getLogger(__name__)
 
 
 def smallest(losses: Tensor, candidates: Tensor, keep_rate: Tensor | float, round_down: bool = False) -> Tensor:
@@ -80,10 +77,10 @@ class NoiseRateEstimator(Part):
         validation = torch.randperm(run.num_labeled)[: max(1, min(2000, run.num_labeled // 5))]
         self.num_classes, self.last_step = run.num_classes, run.total_steps // 2
         if len(validation) < 10 * run.num_classes:
-            logger.warning(
-                "noise_rate='auto' has only %d samples to judge %d classes by. It is likely to count the networks' own "
-                "mistakes as noise, and to drop good labels. Give noise_rate a number, even a rough one.",
-                *(len(validation), run.num_classes),
+            raise ConfigError(
+                f"'auto' has only {len(validation)} samples to judge {run.num_classes} classes by, so it would count "
+                "the networks' own mistakes as noise and drop good labels. Give a number, even a rough one.",
+                "noise_rate",
             )
         # Slot 0 takes the samples that are not held out, and is wiped after each write.
         slots = torch.zeros(run.num_labeled, dtype=torch.long)

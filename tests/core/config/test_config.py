@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.goldens import semicls_cases
 
-from ssl_toolbox import MODELS, ConfigError, build_trainer, load_config
+from ssl_toolbox import MODELS, ConfigError, build_trainer, load_config, save_config
 from ssl_toolbox.core.config.files import config_text, shipped_configs
 from ssl_toolbox.core.config.overrides import apply_overrides
 
@@ -126,10 +126,52 @@ def test_a_variable_of_the_file_cannot_be_overridden(tmp_path):
         load_config(tmp_path / "a.py", "steps 7")
 
 
-def test_a_misspelt_section_is_pointed_out(tmp_path, warnings_logged):
-    (tmp_path / "a.py").write_text("optimiser = dict(lr=1)\ncifar10_mean = 3")
-    load_config(tmp_path / "a.py")
-    assert warnings_logged() == "Nothing reads the config variable 'optimiser'. Did you mean 'optimizer'?"
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.py", "optimiser = dict(lr=1)\ncifar10_mean = 3", "^optimiser: nothing reads .* Did you mean 'optimizer'"),
+        ("a.py", "_base_ = 'quickstart'\noptimiser = dict(lr=1)", "Did you mean 'optimizer'"),
+        ("a.py", "_base_ = 'quickstart'\ntotal_steps = 100", "Did you mean 'train total_steps'"),
+        ("a.py", "lr = 0.1\noptimizer = dict(lr=0.1)", "^lr: "),
+        ("a.py", "optim_wrapper = dict(type='OptimWrapper')", "^optim_wrapper: "),
+        ("a.py", "_base_ = 'base.py'\nepochs = 9", "^epochs: "),
+        ("a.py", "Seed = 3", "Did you mean 'seed'"),
+        (
+            "a.yaml",
+            "algorithm: fixmatch\nnum_train_iter: 1048576\namp: False\nseed: 0",
+            "^algorithm: .* num_train_iter",
+        ),
+        ("a.json", '{"solver": {"base_lr": 1}}', "^solver: "),
+    ],
+)
+def test_a_setting_that_nothing_reads_is_refused(tmp_path, name, text, message):
+    (tmp_path / "base.py").write_text("epochs = 3\ntrain = dict(total_steps=100 * epochs)")
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_config(tmp_path / name)
+
+
+@pytest.mark.parametrize("base", [dict, lambda: load_config("quickstart")])
+def test_a_misspelt_section_of_a_dict_is_refused(base):
+    with pytest.raises(ConfigError, match="Did you mean 'scheduler'"):
+        load_config(base() | dict(schedular=dict(type="linear")))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", "epochs = 3\ncifar10_mean = 3\ntrain = dict(total_steps=100 * epochs)"),
+        ("a.py", "_base_ = 'base.py'\ntrain = dict(total_steps=_base_.steps)"),
+        ("a.yaml", "steps: &n 300\nauthor: me\ntrain: {total_steps: *n}"),
+    ],
+)
+def test_variables_that_are_used_or_are_no_settings_stay(tmp_path, name, text):
+    (tmp_path / "base.py").write_text("steps = 300")
+    (tmp_path / name).write_text(text)
+    save_config(cfg := load_config(tmp_path / name), tmp_path / "resolved.py")
+    assert (
+        load_config(cfg)["train"]["total_steps"] == load_config(tmp_path / "resolved.py")["train"]["total_steps"] == 300
+    )
 
 
 def test_a_config_may_import_start_with_a_bom_and_inherit_a_shipped_one(tmp_path):

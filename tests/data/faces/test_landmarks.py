@@ -58,7 +58,9 @@ def test_a_list_is_aligned_alike_when_loaded_and_when_packed(listing, tmp_path):
     assert face.tobytes() == packed.splits["labeled"].item(0).tobytes()
     assert build_dataset(dict(type="LandmarkList", train=str(listing), min_images=2)).classes == ["10"]
 
-    pack(listing, tmp_path / "whole")
+    with pytest.raises(UserError, match="or --no-align"):
+        pack(listing, tmp_path / "whole")
+    pack(listing, tmp_path / "whole", align=False)
     assert (tmp_path / "whole/property").read_text() == "2,256,256"
     with pytest.raises(UserError, match="--align needs a landmark list"):
         pack(tmp_path, tmp_path / "other", align=True)
@@ -78,8 +80,8 @@ def test_headings_may_order_the_coordinates_and_a_wrong_order_is_noticed(listing
     records, landmarks = read_landmarks(listing)
     assert (records[0].label, landmarks.tolist(), warnings_logged()) == ("ann", [POINTS.tolist()], "")
     listing.write_text(row)
-    read_landmarks(listing)
-    assert "line 1: the landmarks are unlike a face" in warnings_logged()
+    with pytest.raises(DataError, match="most landmarks are unlike a face"):
+        read_landmarks(listing)
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,13 @@ import signal
 
 import pytest
 import torch
+from PIL import Image
 from plugins import faulty  # noqa: F401
 from support.harness import tiny
 from support.paths import CLOUDS_CONFIG, FIXTURES
 from support.resuming import FIXMATCH, assert_same_end, run, run_on, wait_for
 
-from ssl_toolbox import CheckpointError, RunFolderError, train
+from ssl_toolbox import DATASETS, CheckpointError, RunFolderError, Samples, Source, train
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.testing import Ranks
@@ -162,19 +163,36 @@ def test_changed_classes_and_labels_are_named(photos, tmp_path, old, new, messag
         train(photos, tmp_path / "run", resume=True)
 
 
-def test_changed_images_are_named_and_moved_ones_are_not(photos, tmp_path, warnings_logged):
+def test_changed_images_are_refused_and_moved_ones_are_not(photos, tmp_path):
     root = (tmp_path / "images").rename(tmp_path / "moved")
     photos["data"]["root"] = str(root)
     train(photos, tmp_path / "run", resume=True)
-    assert "changed data" not in warnings_logged()
-    shutil.copy(root / "train/dark/0.png", root / "train/light/2.png")
     (root / "val/dark/0.png").unlink()
-    train(photos, tmp_path / "run", resume=True)
-    assert (
-        f"1 of the 8 labeled samples that were checked differ, such as sample {root}/train/light/2.png"
-        in warnings_logged()
-    )
-    assert "the val data had 4 samples and now has 3" in warnings_logged()
+    with pytest.raises(CheckpointError, match="the val data had 4 samples and now has 3"):
+        train(photos, tmp_path / "run", resume=True)
+    shutil.copy(root / "train/dark/0.png", root / "train/light/2.png")
+    with pytest.raises(CheckpointError, match=r"labeled data has changed.*moved/train/light/2\.png"):
+        train(photos, tmp_path / "run", resume=True)
+
+
+@pytest.mark.parametrize("kind", ["files", "tensor"])
+def test_one_changed_image_among_many_is_refused(tmp_path, monkeypatch, kind):
+    pixels = torch.randint(256, (300, 1, 8, 8), dtype=torch.uint8)
+    DATASETS.entries()
+    monkeypatch.setitem(DATASETS.module_dict, "Given", lambda: Source(Samples(pixels, torch.arange(300) // 150), "ab"))
+    cfg = tiny(train=dict(trainer="Classifier", total_steps=1))
+    cfg["data"] = dict(type="ImageFolder", root=str(tmp_path / "images"), image_size=8) if kind == "files" else "Given"
+
+    def run():
+        for number, image in enumerate(pixels):  # a BMP keeps its size
+            (folder := tmp_path / "images" / "ab"[number // 150]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[0].numpy()).save(folder / f"{number:03}.bmp")
+        train(cfg, tmp_path / "run", resume=True)
+
+    run()
+    pixels[1, 0, 4, 4] += 1
+    with pytest.raises(CheckpointError, match="some of the labeled data has changed"):
+        run()
 
 
 @pytest.mark.parametrize(

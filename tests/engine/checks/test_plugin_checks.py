@@ -64,20 +64,20 @@ def test_backward_on_the_returned_loss_is_one_message(config_with, tmp_path):
         train(config_with(loss), tmp_path)
 
 
-def test_backward_that_may_be_deliberate_is_a_warning(config_with, tmp_path, warnings_logged):
+def test_a_backward_of_its_own_is_refused_where_it_would_be_wrong(config_with, tmp_path):
     def loss(self, data_x, data_u, model, step):
         (value := plain_loss(data_x, model)).backward()
         return value.detach()
 
     assert train(config_with(loss), tmp_path).metrics["step"] == 8
-    assert "Plugin.compute_loss calls backward itself" in warnings_logged()
-    assert "nothing is learnt" not in warnings_logged()
+    with pytest.raises(ConfigError, match=r"Plugin\.compute_loss calls backward itself"):
+        train(config_with(loss), tmp_path / "other", overrides="train accumulate 2")
 
 
 @pytest.mark.parametrize("cut", [torch.Tensor.detach, lambda loss: torch.tensor(loss.item(), requires_grad=True)])
-def test_a_loss_that_reaches_no_weight_is_named(cut, config_with, tmp_path, warnings_logged):
-    train(config_with(lambda self, data_x, data_u, model, step: cut(plain_loss(data_x, model))), tmp_path)
-    assert "has reached a weight in 5 steps, so nothing is learnt" in warnings_logged()
+def test_a_loss_that_reaches_no_weight_is_refused(cut, config_with, tmp_path):
+    with pytest.raises(ConfigError, match="has reached a weight in 5 steps, so nothing is learnt"):
+        train(config_with(lambda self, data_x, data_u, model, step: cut(plain_loss(data_x, model))), tmp_path)
 
 
 def test_an_optimizer_on_the_trainer_resumes_exactly(config_with, tmp_path):
@@ -108,23 +108,20 @@ def test_an_optimizer_that_is_made_late_is_named_on_resuming(config_with, tmp_pa
     assert "The trainer's late starts anew" in warnings_logged()
 
 
-def test_a_model_changed_in_setup_is_named_at_once_and_still_ends(config_with, tmp_path, warnings_logged):
-    cfg = config_with(setup=lambda self, model, run: model.add_module("spare", nn.Linear(2, 2)), data=dict(val_size=50))
-    learner_of(cfg)
-    assert "Plugin.setup has changed the model (spare" in warnings_logged()
-    assert train(cfg, tmp_path).metrics["split"] == "test"
+def test_a_model_changed_in_setup_is_refused(config_with):
+    with pytest.raises(ConfigError, match=r"Plugin\.setup has changed the model \(spare"):
+        learner_of(config_with(setup=lambda self, model, run: model.add_module("spare", nn.Linear(2, 2))))
 
 
-def test_a_network_of_another_shape_matters_only_if_it_is_reported(config_with, tmp_path, warnings_logged):
+def test_a_network_of_another_shape_matters_only_if_it_is_reported(config_with, tmp_path):
     def setup(self, model, run):
         self.other = build_model("mlp", num_classes=10, input_shape=(1, 8, 8))
 
     members = dict(setup=setup, networks=lambda self, model: {"model": model, "other": self.other})
     result = train(config_with(**members), tmp_path)
     assert evaluate(tmp_path)["top1"] == result.metrics["top1"]
-    assert "another shape" not in warnings_logged()
-    learner_of(config_with(**members, reported="other"))
-    assert "Plugin.networks gives 'other' another shape" in warnings_logged()
+    with pytest.raises(ConfigError, match=r"Plugin\.networks gives 'other' another shape"):
+        learner_of(config_with(**members, reported="other"))
 
 
 def unpacks_two(self, data_x, data_u, model, step):
@@ -139,12 +136,12 @@ def test_an_undeclared_view_names_the_needs(loss, declared, config_with, tmp_pat
         train(config_with(loss, needs=Needs(unlabeled_views=declared)), tmp_path)
 
 
-def test_a_loop_over_undeclared_views_is_named(config_with, tmp_path, warnings_logged):
+def test_a_loop_over_undeclared_views_is_refused(config_with, tmp_path):
     def loss(self, data_x, data_u, model, step):
         return plain_loss(data_x, model) + sum(model(view).logits.mean() for view in data_u.views)
 
-    train(config_with(loss), tmp_path)
-    assert "reads data_u.views, which is empty" in warnings_logged()
+    with pytest.raises(ConfigError, match=r"reads data_u\.views, which is empty"):
+        train(config_with(loss), tmp_path)
 
 
 def test_another_bug_keeps_its_own_traceback(config_with, tmp_path):
@@ -168,8 +165,10 @@ def test_a_plugin_may_freeze_weights_for_its_first_steps(config_with, tmp_path, 
 
 
 @pytest.mark.parametrize("targets", [None, ["angle"], []])
-def test_true_targets_do_not_leak_unnoticed(targets, config_with, monkeypatch, tmp_path, warnings_logged):
-    samples = Samples(torch.rand(100, 1, 8, 8), torch.arange(100) % 10, extras={"angle": torch.rand(100)})
+@pytest.mark.parametrize("hidden_by", ["split", "source"])
+def test_true_targets_do_not_leak(targets, hidden_by, config_with, monkeypatch, tmp_path):
+    labels = (torch.arange(100) % 10).where(torch.arange(100) < (100 if hidden_by == "split" else 40), -1)
+    samples = Samples(torch.rand(100, 1, 8, 8), labels, extras={"angle": torch.rand(100)})
     DATASETS.entries()
     monkeypatch.setitem(DATASETS.module_dict, "Angles", lambda: Source(samples, list("abcdefghij"), targets=targets))
 
@@ -177,12 +176,19 @@ def test_true_targets_do_not_leak_unnoticed(targets, config_with, monkeypatch, t
         return plain_loss(data_x, model) * data_x.extras["angle"].mean() * data_u.extras["angle"].mean()
 
     cfg = config_with(loss, data=dict(type="Angles"), needs=Needs(unlabeled_views=1))
-    if targets:
+    if targets != []:
         with pytest.raises(ConfigError, match="a target, which unlabelled samples lack"):
             train(cfg, tmp_path)
     else:
         train(cfg, tmp_path)
-    assert ("data_u.extras still holds angle" in warnings_logged()) == (targets is None)
+
+
+def test_a_trainer_may_not_learn_from_the_only_held_out_set(config_with, monkeypatch):
+    samples = Samples(torch.rand(100, 1, 8, 8), torch.arange(100) % 10)
+    DATASETS.entries()
+    monkeypatch.setitem(DATASETS.module_dict, "Untested", lambda: Source(samples, list("abcdefghij")))
+    with pytest.raises(ConfigError, match=r"Plugin learns from validation samples, so it needs .* a separate test set"):
+        learner_of(config_with(data=dict(type="Untested", val_size=20), needs=Needs(validation=True)))
 
 
 def test_a_trainer_gets_validation_batches_and_resumes_exactly(config_with, tmp_path):

@@ -55,10 +55,11 @@ def test_a_run_scores_it_with_and_without_the_noisy_images(megaface, tmp_path):
     assert (tmp_path / "run/clean_cmc.png").stat().st_size
 
 
-def test_a_set_that_cannot_be_scored_is_one_message(megaface, tmp_path, warnings_logged):
+def test_a_set_that_cannot_be_scored_is_one_message(megaface, tmp_path):
     with pytest.raises(DataError, match="both a probe and a distractor"):
         EVALUATORS.build(megaface | dict(distractors=tmp_path, distractor_root=None))
     (tmp_path / "one").write_text("scrub/Bob/Bob_1.png\n")
     with pytest.raises(DataError, match="has two images"):
-        EVALUATORS.build(megaface | dict(probes=tmp_path / "one", noisy_probes=tmp_path / "mega_noises.txt"))
-    assert "has 1 entries, and removes 0 images" in warnings_logged()
+        EVALUATORS.build(megaface | dict(probes=tmp_path / "one"))
+    with pytest.raises(DataError, match=r"mega_noises\.txt names none of the images"):
+        EVALUATORS.build(megaface | dict(noisy_probes=tmp_path / "mega_noises.txt"))

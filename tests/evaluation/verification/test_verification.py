@@ -134,7 +134,15 @@ def test_each_held_out_set_takes_its_own_list(tmp_path, warnings_logged):
     assert [figures(evaluator, embeddings, sets[name])["accuracy"] for name in ("val", "test")] == [100, 50]
     assert warnings_logged().count("belongs to no validation or test set") == 1
     assert "spare.txt belongs" in warnings_logged()
-    assert "only 2 pairs of different identities" in warnings_logged()
+
+
+def test_a_rate_that_the_pairs_cannot_measure_gets_no_figure():
+    samples = Samples(torch.zeros(40, 2), torch.arange(40) // 10)  # 180 pairs of each kind
+    assert {name for name in figures(Verification(), torch.eye(4)[samples.labels], samples) if "tar" in name} == {
+        "tar_at_0.01"
+    }
+    with pytest.raises(ConfigError, match=r"180 pairs of different identities are too few to measure tar_at_0\.001"):
+        Verification(main_metric="tar_at_0.001").check(samples)
 
 
 @pytest.mark.parametrize(("labels", "message"), [([0, 0, 1, 1], "make 2 and 4"), ([0] * 9, "needs two identities")])
@@ -160,7 +168,7 @@ def test_keys_that_cannot_apply_are_refused(keys):
 
 def test_a_run_on_unseen_identities_is_verified(tmp_path):
     write_class_folders(tmp_path / "data" / "train", ["a/1", "a/2", "b/1", "b/2"], per_class=6, side=8)
-    write_class_folders(tmp_path / "data" / "test", ["c/1", "c/2", "d/1"], per_class=6, side=8, seed=1)
+    write_class_folders(tmp_path / "data" / "test", ["c/1", "c/2", "d/1"], per_class=9, side=8, seed=1)
     data = dict(type="ImageFolder", root=str(tmp_path / "data"), nested=True, unseen_test_classes=True)
     trainer = dict(type="DOPMining", images_per_identity=4, terms=[dict(type="triplet", scale=8)])
     cfg = dict(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from support.formats import png, write_recordio, write_verification_bin
 from support.goldens import assert_matches
+from support.harness import learner_of, tiny
 from support.paths import GOLDEN
 
 import ssl_toolbox
@@ -23,6 +24,7 @@ from ssl_toolbox.data.faces.verification_bin import read_verification_bin
 from ssl_toolbox.engine.evaluation import Evaluation
 from ssl_toolbox.evaluation.sets import build_sets
 from ssl_toolbox.evaluation.verification import matching
+from ssl_toolbox.evaluation.verification.matching import fold_accuracies
 from ssl_toolbox.evaluation.verification.named_set import PairSet
 from ssl_toolbox.evaluation.verification.pairs import PairList
 from ssl_toolbox.evaluation.verification.templates import Templates, pool_templates
@@ -145,7 +147,7 @@ def lfw(tmp_path):
     return tmp_path
 
 
-def test_lfws_folds_keep_their_order_and_its_development_lists_are_mixed(lfw, warnings_logged):
+def test_lfws_lists_are_read_whole_or_in_parts(lfw):
     same, different = "Ann\t1\t2\nBo\t1\t3\n", "Ann\t1\tBo\t2\nBo\t3\tAnn\t3\n"
 
     def kinds(files):
@@ -153,12 +155,42 @@ def test_lfws_folds_keep_their_order_and_its_development_lists_are_mixed(lfw, wa
         return listed.pairs({path: n for n, path in enumerate(listed.images())}).same.tolist()
 
     assert kinds(written(lfw / "pairs.txt", "2\t2\n" + (same + different) * 2)) == [1, 1, 0, 0] * 2
-    assert kinds(written(lfw / "pairsDevTest.txt", "2\n" + same + different)) == [1, 0, 1, 0]
+    assert kinds(written(lfw / "pairsDevTest.txt", "2\n" + same + different)) == [1, 1, 0, 0]
     match = written(lfw / "match.csv", "name,imagenum1,imagenum2\n" + same.replace("\t", ","))
     mismatch = written(lfw / "mismatch.csv", "name,imagenum1,name,imagenum2\n" + different.replace("\t", ","))
-    assert kinds([mismatch, match]) == [1, 0, 1, 0]
-    assert len(PairSet([match, mismatch], folds=2, classes=["Bo", "Cy"]).samples) == 6
-    assert "people who are trained on, so its scores are too high: Bo." in warnings_logged()
+    assert kinds([mismatch, match]) == [0, 0, 1, 1]
+    assert len(PairSet([match, mismatch], folds=2).samples) == 6
+
+
+@pytest.mark.parametrize("form", ["names", "paths", "renamed", "own", "closed", "probes"])
+def test_people_who_are_trained_on_are_scored_only_when_asked_for(lfw, form):
+    trained = "Al" if form == "renamed" else "Ann"
+    rows = [f"Ann/Ann_000{n}.jpg,{trained}" for n in (1, 2)] + ["Bo/Bo_0001.png,Cy"]
+    data = dict(type="ImageList", train=str(written(lfw / "train.csv", "\n".join(rows))), image_size=4, batch_size=2)
+    paths = "Ann/Ann_0001.jpg Ann/Ann_0003.jpg 1\nAnn/Ann_0003.jpg Bo/Bo_0002.png 0\n"
+    spec = dict(
+        pairs=str(written(lfw / "pairs.txt", 2 * ("Ann 1 3\nAnn 3 Bo 2\n" if form == "names" else paths))), folds=2
+    )
+    if form == "probes":
+        spec = dict(type="Identification", probes=str(lfw / "Ann"), distractors=str(lfw / "Bo"))
+    evaluation = dict(test=dict(people=spec))
+    if form in ("own", "closed"):
+        listed = "Ann/Ann_0003.jpg,Ann\nBo/Bo_0002.png,Cy\nBo/Bo_0003.png,Cy\n"
+        data |= dict(test=str(written(lfw / "test.csv", listed)), unseen_test_classes=form == "own")
+        pairs = "Bo/Bo_0002.png Bo/Bo_0003.png 1\nAnn/Ann_0003.jpg Bo/Bo_0002.png 0\n"
+        spec |= dict(type="Verification", pairs=str(written(lfw / "pairs.txt", pairs)))
+        evaluation = dict(evaluator=spec)
+    cfg = tiny(train=dict(trainer="Classifier"), evaluation=evaluation) | dict(data=data)
+    with pytest.raises(ConfigError, match=r"\.allow_seen: the set has identities that are trained on \(.*Ann"):
+        learner_of(cfg)
+    spec["allow_seen"] = True
+    learner_of(cfg)
+
+
+@pytest.mark.parametrize("kinds", [[1] * 20 + [0] * 20, [0] * 19 + [1, 0] + [1] * 19, [1, 0] * 20])
+def test_folds_are_stratified_however_the_pairs_are_sorted(kinds):
+    """All distances are alike, so a fold with as many pairs of each kind is half right."""
+    assert fold_accuracies(np.ones(40), np.array(kinds, bool), 10)[0].tolist() == [0.5] * 10
 
 
 @pytest.mark.parametrize(
@@ -195,7 +227,7 @@ def ijb(tmp_path):
         Image.new("RGB", (8, 8), (60 * number,) * 3).save(tmp_path / f"{number}.jpg")
     lists = {
         "media": "0.jpg 30 1\n1.jpg 30 1\n2.jpg 30 2\n3.jpg 7 3\n4.jpg 12 4\n",
-        "pairs": "30 7 1\n12 7 1\n30 12 0\n",
+        "pairs": "30 7 1\n12 7 1\n30 12 0\n12 30 0\n",
         "landmarks": "".join(f"{number}.jpg 3 3 5 3 4 4 3.2 5 4.8 5 0.99\n" for number in (4, 3, 2, 1, 0)),
     }
     return {key: str(written(tmp_path / f"{key}.txt", text)) for key, text in lists.items()}
@@ -244,9 +276,9 @@ def test_a_run_scores_each_set_under_its_name(tmp_path, ijb):
     assert (tmp_path / "run/easy_roc.png").exists()
     assert ssl_toolbox.evaluate(tmp_path / "run")["easy/threshold"] == metrics["easy/threshold"]
 
-    cfg["evaluation"]["test"] = dict(ijb=dict(type="Templates", **ijb), again=dict(pairs=easy, flip=False))
+    cfg["evaluation"]["test"] = dict(ijb=dict(type="Templates", fars=[0.5], **ijb), again=dict(pairs=easy, flip=False))
     mixed = ssl_toolbox.evaluate(tmp_path / "run", cfg)
-    assert mixed["score"] == (mixed["ijb/tar_at_0.0001"] + mixed["again/accuracy"]) / 2
+    assert mixed["score"] == (mixed["ijb/tar_at_0.5"] + mixed["again/accuracy"]) / 2
     assert "easy/accuracy" not in mixed
 
     write_recordio(tmp_path / "fewer", classes=3, side=8)  # named sets have nothing to do with the training classes

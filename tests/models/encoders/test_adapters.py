@@ -33,6 +33,7 @@ def model_cfg(folder, family="vit", **keys):
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(**FAMILIES[family], initializer_range=0.3)
     hf.AutoModel.from_config(config).save_pretrained(folder / family)
+    hf.BitImageProcessor(image_mean=[0.5] * 3, image_std=[0.5] * 3).save_pretrained(folder / family)
     return dict(type="pretrained", backbone=str(folder / family), image_size=8, finetune="lora", **keys)
 
 

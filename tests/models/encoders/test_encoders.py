@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from unittest.mock import Mock
 
 import huggingface_hub
 import numpy as np
@@ -8,12 +10,15 @@ import safetensors.torch
 import timm
 import torch
 import transformers as hf
+from huggingface_hub import errors as hub_errors
 from PIL import Image
-from support.harness import Payload
+from support.harness import Payload, learner_of, tiny
+from support.paths import FIXTURES
 from torchvision import transforms
 
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
-from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder
+from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder, reload_encoder
+from ssl_toolbox.models.initial_weights import fetching
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
 VIT = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=16, image_size=32, patch_size=8)
@@ -184,11 +189,40 @@ def test_weights_are_never_silently_random(edited, change):
         load_encoder(edited("dinov2", **change))
 
 
-def test_assumed_normalisation_is_announced(edited, caplog):
-    folder = edited("vit")
+def test_normalisation_is_never_guessed_but_a_stored_one_is_kept(edited):
+    stored = load_encoder(folder := edited("vit")).architecture
     (folder / "preprocessor_config.json").unlink()
-    assert load_encoder(folder).mean == (0.485, 0.456, 0.406)
-    assert "ImageNet's normalisation" in caplog.text
+    with pytest.raises(ConfigError, match=r"Give image_mean and image_std.* preprocessor_config\.json"):
+        load_encoder(folder)
+    assert list(reload_encoder(folder, stored).mean) == list(MEAN)
+    with pytest.raises(ConfigError, match="Give mean, std and input_size"):
+        load_encoder(edited("resnet18", pretrained_cfg={}))
+
+
+def test_pipelines_must_normalise_as_the_backbone_does(saved):
+    cfg = tiny(train=dict(trainer="Classifier")) | dict(model=dict(type="pretrained", backbone=str(saved["vit"][0])))
+    cfg["data"] = dict(type="ImageFolder", root=str(FIXTURES / "images"), image_size=32)
+    view = [dict(type="Resize", size=[32, 32]), dict(type="Normalize", mean=MEAN, std=STD)]
+    learner_of(cfg | dict(data=cfg["data"] | dict(labeled_pipelines=[view], eval_pipeline=view)))
+    view[1]["mean"] = [0.9] * 3
+    with pytest.raises(ConfigError, match=re.escape(f"mean={list(MEAN)}, std={list(STD)}")):
+        learner_of(cfg | dict(data=cfg["data"] | dict(labeled_pipelines=[view], eval_pipeline=view)))
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "reason", "remedy"),
+    [(401, "GatedRepoError", "Access is restricted", "ask for access"), (429, "HfHubHTTPError", "Slow down", "wait")],
+)
+def test_the_hubs_own_reason_is_given(monkeypatch, status, kind, reason, remedy):
+    def refuse(*_, **__):
+        refusal = getattr(hub_errors, kind)(f"{status}\n", response=Mock(status_code=status), server_message=reason)
+        raise hub_errors.LocalEntryNotFoundError("Please check your connection") from refusal
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(ConfigError, match=f"the hub answered {status}: {reason}\\. .*{remedy}"):
+        load_encoder("owner/model")
+    with pytest.raises(CheckpointError, match=f"the hub answered {status}: {reason}"), fetching("resnet18"):
+        refuse()
 
 
 def test_a_model_for_other_pixels_is_refused(edited):

@@ -91,6 +91,7 @@ def test_features_begin_with_what_the_publishers_classifier_reads(tmp_path, imag
 def test_a_beit_that_was_only_pretrained_keeps_its_final_norm(tmp_path):
     model, images, read = randomised(hf.BeitForMaskedImageModeling(hf.BeitConfig(**VIT))), torch.randn(2, 3, 32, 32), []
     model.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(STATISTICS))
     model.lm_head.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
     model(images)
     torch.testing.assert_close(load_encoder(tmp_path)(images)[:, 8:], read[0].mean(1))
@@ -99,6 +100,7 @@ def test_a_beit_that_was_only_pretrained_keeps_its_final_norm(tmp_path):
 def test_dinov3_gives_its_class_token_beside_the_mean_patch(tmp_path):
     model, images = randomised(hf.DINOv3ViTModel(hf.DINOv3ViTConfig(**VIT))), torch.randn(2, 3, 32, 32)
     model.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(STATISTICS))
     output = model(images)
     expected = torch.cat([output.pooler_output, output.last_hidden_state[:, -16:].mean(1)], 1)
     torch.testing.assert_close(load_encoder(tmp_path)(images), expected)

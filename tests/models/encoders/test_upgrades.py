@@ -107,6 +107,7 @@ def test_a_checkpoint_serves_as_initial_weights(kept):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_weights_are_stored_as_published_and_come_back_without_the_later_blocks(family):
     randomised(hf.AutoModel.from_config(hf.AutoConfig.for_model(**FAMILIES[family]))).save_pretrained(family)
+    hf.BitImageProcessor(size=8, do_center_crop=False).save_pretrained(family)
     published, images = safetensors.torch.load_file(f"{family}/model.safetensors"), torch.randn(2, 3, 8, 8)
     encoder = load_encoder(family)
     rebuilt = rebuild_encoder(encoder.architecture)
