@@ -41,9 +41,8 @@ def load_config(source: ConfigSource, overrides: str = "", *, trusted: bool = Tr
         cfg = relocated(read_config(file, files), file.parent)
     else:
         cfg = _copied(source.to_dict() if hasattr(source, "to_dict") else source)
-        files += [Path(name) for name in [getattr(source, "filename", None)] if name]  # that of an mmengine Config
     if trusted:
-        refuse_unread_variables(cfg, TOP_LEVEL_KEYS, files)
+        refuse_unread_variables(cfg, TOP_LEVEL_KEYS, None if hasattr(source, "to_dict") else files)
     else:
         cfg.pop("custom_imports", None)
     if cfg.get("resume"):

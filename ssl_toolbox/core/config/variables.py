@@ -20,14 +20,14 @@ _SETTING = re.compile(
 )
 
 
-def refuse_unread_variables(cfg: Mapping[str, Any], keys: Collection[str], files: Sequence[Path]) -> None:
-    """`keys` are those that a run reads, and `files` the config's own and then its bases, if it came from any."""
+def refuse_unread_variables(cfg: Mapping[str, Any], keys: Collection[str], files: Sequence[Path] | None) -> None:
+    """`keys` are those that a run reads, and `files` the config's own and then its bases, or None if unknown."""
     if "trainer" in cfg and "trainer" not in (cfg.get("train") or ()):
         raise ConfigError("nothing reads this variable. Write train = dict(trainer=...).", "trainer")
-    used = {*keys, *_used_in(files), "resume", WRITTEN_IN}
+    used = {*keys, *_used_in(files or ()), "resume", WRITTEN_IN}
     unread = [name for name in cfg if isinstance(name, str) and name not in used]
     # No default steps in for a config that is written out, which also keeps the variables that it was made with.
-    is_whole = len(files) <= 1 and cfg.keys() >= _WRITTEN_OUT
+    is_whole = files is None or (len(files) <= 1 and cfg.keys() >= _WRITTEN_OUT)
     for name in unread:
         is_section = isinstance(cfg[name], Mapping)
         misspelt = nearest(name, set(keys) - cfg.keys(), 0.75) or (is_section and nearest(name, keys, 0.85))

@@ -37,7 +37,8 @@ def named_among(identities: Iterable[str], classes: Collection[str]) -> list[str
 
 def refuse_seen_identities(samples: Samples, data: Data, is_own: bool, key: str) -> None:
     """`is_own` says that the samples are the data set's, and not those of a named set."""
-    seen = data.classes if is_own and not data.unseen_test_classes else named_among(samples.identities, data.classes)
+    identities = samples.identities or (os.path.basename(os.path.dirname(name)) for name in samples.names or ())
+    seen = data.classes if is_own and not data.unseen_test_classes else named_among(identities, data.classes)
     if not seen and not is_own and (labeled := data.splits["labeled"]).names and samples.names:
         file_names = set(map(os.path.basename, samples.names))  # which spares resolving most training paths
         paths = (labeled.names[row] for row in labeled.rows.tolist())
