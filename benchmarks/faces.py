@@ -20,7 +20,7 @@ QUIET = "log progress False|log tensorboard False"
 # An untrained network's BatchNorm knows nothing of the data, which alone would make it look worse than it is.
 STATISTICS_ONLY = "optimizer lr 1e-30|scheduler constant|train total_steps 40|evaluation at_start True"
 ORL = Path("data/orl_faces")
-FARS = (0.01, 0.05)
+FARS = (0.01,)  # the default, for which so few people give their strictest threshold
 TURNS = 4
 
 Figures = dict[str, float]
@@ -54,7 +54,7 @@ def bank_rates(run: Path, people: list[str]) -> Figures:
                 (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copy(photo, folder / photo.parent.name)
             for far in FARS:
-                ssl_toolbox.enroll(run, folder, bank, far=far)
+                ssl_toolbox.enroll(run, folder, bank)
                 identifier = ssl_toolbox.Identifier(bank)
                 matches = list(zip(identifier(probes), (photo.parent.name for photo in probes), strict=True))
                 count("nearest is right", [match.nearest == person for match, person in matches])

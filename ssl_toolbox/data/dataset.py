@@ -94,7 +94,6 @@ class Data:
         annotators: the names that the labelled samples' extra "voters" numbers.
         multi_label: whether the labels are multi-hot rows rather than class numbers.
         targets: the extras that unlabelled batches lack; None if the source has not said.
-        hides_labels: whether the split has taken labels away.
     """
 
     splits: dict[str, Samples]
@@ -113,7 +112,6 @@ class Data:
     annotators: list[str]
     multi_label: bool
     targets: Sequence[str] | None
-    hides_labels: bool
 
     def loader(
         self, samples: Samples, pipelines: Sequence[tuple[str, Sequence[Spec]]], split: str, device: torch.device
@@ -275,7 +273,6 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         annotators=list(source.annotators),
         multi_label=train.multi_label,
         targets=source.targets,
-        hides_labels=bool(settings.unknown_classes) or not is_labeled.equal(train.is_labeled),
     )
 
 

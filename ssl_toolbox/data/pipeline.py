@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.transfer import layout_on
 from ssl_toolbox.data.transforms.base import Item, is_8bit_image, to_float, to_pil, to_tensor
 from ssl_toolbox.data.transforms.building import Transform, apply_to_one, build_transforms, is_batched, output_size_of
 from ssl_toolbox.data.transforms.compose import Compose
@@ -53,7 +54,7 @@ class Pipeline:
     def finish(self, batch: Tensor, generator: torch.Generator) -> Tensor:
         """Runs the batched part on the batch's device, drawing from the CPU `generator` and leaving `batch` as it is.
 
-        Images come out as channels-last floats.
+        Images come out as floats in the device's layout.
         """
         for transform in self._batched_part:
             try:
@@ -62,7 +63,7 @@ class Pipeline:
                 raise _unfit(transform, error) from error
         if batch.ndim != 4 or batch.shape[1] not in (1, 3):
             return batch
-        return to_float(batch).contiguous(memory_format=torch.channels_last)
+        return to_float(batch).contiguous(memory_format=layout_on(batch.device))
 
 
 def _flattened(transforms: Sequence[Transform]) -> Iterator[Transform]:

@@ -174,7 +174,10 @@ def _content_of(path: Path) -> bytes | None:
 def _evaluation_samples(split: Split, decoding: Decoding, classes: Sequence[str] | None, encode: Encode) -> Samples:
     """Without `classes`, the split numbers identities of its own."""
     samples, records = decoding.open(scorable(split))
-    return samples.relabeled(encode(records, classes or class_names(records, split.origin), split.origin))
+    names = classes or class_names(records, split.origin)
+    samples = samples.relabeled(encode(records, names, split.origin))
+    samples.identities = names
+    return samples
 
 
 def scorable(split: Split) -> Split:

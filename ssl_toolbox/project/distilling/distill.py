@@ -17,6 +17,7 @@ from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, counted, first_few
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.seeds import generator_for
+from ssl_toolbox.data.content_keys import content_keys
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.deploy.calibrating import Calibration, calibrate
 from ssl_toolbox.deploy.image_files import ImageBatches
@@ -25,7 +26,7 @@ from ssl_toolbox.deploy.trained_model import Predictor, load, probabilities_of
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.engine.teacher.cache import Cache
-from ssl_toolbox.engine.teacher.keys import content_keys, teacher_key
+from ssl_toolbox.engine.teacher.keys import teacher_key
 from ssl_toolbox.engine.teacher.network import read_checkpoint_teacher
 from ssl_toolbox.experiments.training import Result, run_config
 from ssl_toolbox.probe.calibration import temperature_for, temperature_for_sets
