@@ -1,6 +1,7 @@
 """The columns of a data frame, or of the records of a data set. Files name theirs in the same way."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.in_memory.labels import plain
 from ssl_toolbox.data.tables.columns import ListOptions, groups_in, name_columns, settled, splits_in
 from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, column_name, grid_of, is_image
-from ssl_toolbox.data.tables.reading import table_of
+from ssl_toolbox.data.tables.reading import Table, table_of
 
 _OTHER_INPUTS = ("pixel_values", "embedding", "embeddings", "features", "id")
 
@@ -64,7 +65,13 @@ def frame_columns(frame: Any, what: str) -> tuple[Any, dict[Any, list[Any]]]:
     ):
         return frame.to_numpy(float, na_value=float("nan")) if as_array(frame).dtype == object else as_array(frame), {}
     inputs = input_column(dict(zip(frame.columns, as_array(frame[:1])[0], strict=True)), what)
-    return list(frame[inputs]), {column: list(frame[column]) for column in frame.columns if column != inputs}
+    times = Counter(column_name(str(column)) for column in frame.columns)
+    if twice := [
+        name for name in times if times[name] > 1 and (LABEL_NAME.fullmatch(name) or PATH_NAME.fullmatch(name))
+    ]:
+        raise DataError(f"{what} has several columns called '{twice[0]}'. Keep one.")
+    others = [column for column in frame.columns if column != inputs and times[column_name(str(column))] == 1]
+    return list(frame[inputs]), {column: list(frame[column]) for column in others}
 
 
 def refuse_labels_among(frame: Any, features: np.ndarray, labels: Sequence[Any], what: str) -> None:
@@ -88,12 +95,13 @@ def roles_in(
     )
     table = table_of(grid_of(Path(what), rows))
     found = settled(table, name_columns(table, options), options.multi_label)
-    read = {"annotator": lambda table, name: table.column(name), "group": groups_in, "split": splits_in}
+    read: dict[str, Any] = {"annotator": Table.column, "group": groups_in, "split": splits_in}
     extras = {role: values(table, name) for role, values in read.items() if (name := getattr(found, role))}
     return [column for column, name in zip(columns, table.columns[1:], strict=True) if name in found.labels], extras
 
 
 def _is_plain(value: Any) -> bool:
     """Not a second image, a mask or a vector."""
-    is_list = isinstance(value, list | tuple | Set) or hasattr(value, "ndim")
-    return not isinstance(value, Image.Image | bytes | Mapping) and not (is_list and np.ndim(value) > 1)
+    first = next(iter(value), None) if isinstance(value, list | tuple) else None
+    is_nested = getattr(value, "ndim", 0) > 1 or isinstance(first, list | tuple | Mapping | np.ndarray)
+    return not (is_nested or isinstance(value, Image.Image | bytes | Mapping))

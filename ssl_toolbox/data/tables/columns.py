@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 from ssl_toolbox.core.errors import DataError, first_few, suggest
 from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, column_name
 from ssl_toolbox.data.tables.reading import Table
-from ssl_toolbox.data.tables.rows import MISSING
+from ssl_toolbox.data.tables.rows import is_missing
 from ssl_toolbox.data.tables.split_names import split_in, split_named
 
 logger = logging.getLogger(__name__)
 
 _ANNOTATOR = re.compile(r"(annotator|labell?er|rater|worker)(_?(id|name))?")
-_GROUP = re.compile(
-    r"(\w+_)?(group|patient|subject|participant|lesion|case|study|series|slide|specimen|video|clip|sequence|session)"
-    r"_?(id|uid|instanceuid|name|number|no|nr)?"
-)
+_ID = "(id|uid|instanceuid|name|number|num|no|nr|code|path|file|filename)"
+_GROUPS = "patient|subject|participant|lesion|case|study|series|slide|specimen|video|clip|sequence|session"
+_GROUP = re.compile(rf"({_GROUPS}|group|subj|pid)|(\w+_)?({_GROUPS}|person|exam|scan)_?{_ID}|group_?{_ID}")
 _SPLIT = re.compile(r"(\w+_)?(split|subset|partition)")
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -56,7 +55,7 @@ class Columns(NamedTuple):
     is_guess: bool
     annotator: str | None
     group: str | None
-    split: str | None
+    split: list[str]
 
 
 def as_number(cell: str) -> float | None:
@@ -73,15 +72,14 @@ def name_columns(table: Table, options: ListOptions, folders: Collection[str] = 
     free = [name for name in table.columns if name not in ("path", label, group, split)]
     if len(table.columns) > 2 and table.columns[0] in free and _counts_rows(table, table.columns[0]):
         del free[0]
-    named = [name for name in free if LABEL_NAME.fullmatch(name)]
+    is_measure = re.compile("(age|size|weight|sex|gender)_.*" + "|y" * ("x" in free)).fullmatch
+    named = [name for name in free if LABEL_NAME.fullmatch(name) and not is_measure(name)]
     marks = [name for name in free if all(not cell or as_number(cell) in (0, 1) for cell in set(table.column(name)))]
     if label or named or len(marks) < 2 or len(set(table.column("path"))) < len(table.rows):
         marks = []  # otherwise they are classes, even one called "worker" or "train"
-    if split is None:
-        split = _split_column(
-            table, [name for name in free if name not in named and (name not in marks or name.startswith("is_"))]
-        )
-    free = [name for name in free if name != split]
+    unnamed = [name for name in free if name not in named and (name not in marks or name.startswith("is_"))]
+    splits = [name for name in unnamed if _is_split(table, name)] if split is None else [split] * bool(split)
+    free = [name for name in free if name not in splits]
     voters = [name for name in free if _ANNOTATOR.fullmatch(name) and name not in marks]
     annotator = min(voters, key=lambda name: name != "annotator") if voters and (label or len(free) > 1) else None
     free = [name for name in free if name != annotator and (name == "label" or any(table.column(name)))]
@@ -96,13 +94,18 @@ def name_columns(table: Table, options: ListOptions, folders: Collection[str] = 
     if label is None and (answers := [name for name in rest if table.headings.get(name) in table.answers]):
         rest = named = answers
     else:
-        alike = [name for name in rest if folders and set(table.column(name)) <= {"", *folders}]
-        named = [label] if label else ["label"] if "label" in free else [n for n in named if n in free] or alike[:1]
+        known = {"", *folders, *(() if options.is_training else options.classes)}
+        alike = [name for name in rest if set(table.column(name)) <= known][:1] if folders or len(named) != 1 else []
+        named = [label] if label else ["label"] if "label" in free else alike or [n for n in named if n in free]
     one_hot = [] if label is not None or named == ["label"] else _one_hot(table, rest, named, options.multi_label)
-    labels = [] if label == "" else one_hot or named or rest
+    labels = (
+        []
+        if label == ""
+        else one_hot or named or rest * (options.is_training or len(rest) == 1 or not table.header_line)
+    )
     if group is None:
         group = _group_column(table, [name for name in free if name not in labels], groups, labels, options)
-    return Columns(labels, bool(one_hot), not (one_hot or named), annotator, group or None, split or None)
+    return Columns(labels, bool(one_hot), not (one_hot or named), annotator, group or None, splits)
 
 
 def settled(table: Table, columns: Columns, multi_label: bool) -> Columns:
@@ -122,7 +125,7 @@ def settled(table: Table, columns: Columns, multi_label: bool) -> Columns:
         "labels": rivals,
         "annotators": [columns.annotator],
         "groups": [columns.group],
-        "splits": [columns.split],
+        "splits": columns.split,
     }
     used = {"path", *(name for names in roles.values() for name in names)}
     roles["ignored"] = [name for name in table.columns if name not in used and any(table.column(name))]
@@ -134,26 +137,29 @@ def settled(table: Table, columns: Columns, multi_label: bool) -> Columns:
     return columns
 
 
-def splits_in(table: Table, column: str) -> list[str]:
-    """Each row's split. The column names it, or marks the rows of the split that its heading names."""
-    cells, marked = table.column(column), _marked_by(column)
-    meaning = {cell: split_in(cell) if cell else "train" for cell in set(cells)}
-    if marked and all(not cell or as_number(cell) in (0, 1) for cell in meaning):
-        meaning = {cell: marked if as_number(cell) else "test" if marked == "train" else "train" for cell in meaning}
-    splits = [meaning[cell] or "" for cell in cells]
+def splits_in(table: Table, columns: Sequence[str]) -> list[str]:
+    """Each row's split. A column names it, or marks the rows of the split that its heading names."""
+    splits = ["train"] * len(table.rows)
     remedy = "Write train, val or test in it, or rename it. If it holds no splits, set `split_column` to none."
-    if "" in splits:
-        row = table.rows[splits.index("")]
-        raise DataError(
-            f"{table.place(row.line)}: '{row.cells[column]}' in the column '{column}' is no split. {remedy}"
-        )
-    if marked == "val" and len(cells) > splits.count("val") > len(cells) / 2:
-        raise DataError(f"{table.file}: '{column}' would make most rows a validation set. {remedy}")
+    for column in sorted(columns, key=lambda name: _marked_by(name) != "train"):  # which says the least
+        cells, marked = table.column(column), _marked_by(column)
+        by_mark = {0: "test" if marked == "train" else "train", 1: marked} if marked else {}
+        meaning = {cell: by_mark.get(_flag(cell), split_in(cell)) if cell else "train" for cell in set(cells)}
+        if odd := next((row for row in table.rows if not meaning[row.cells[column]]), None):
+            raise DataError(
+                f"{table.place(odd.line)}: '{odd.cells[column]}' in the column '{column}' is no split. {remedy}"
+            )
+        own = [meaning[cell] or "" for cell in cells]
+        if marked == "val" and 2 * own.count("val") > len(own) and (column == "valid" or "train" in own):
+            raise DataError(f"{table.file}: '{column}' would make most rows a validation set. {remedy}")
+        splits = [before if now == "train" else now for before, now in zip(splits, own, strict=True)]
     return splits
 
 
 def groups_in(table: Table, column: str) -> list[str | None]:
-    return [None if cell in (*MISSING, "", "-1") else cell for cell in table.column(column)]
+    cells = table.column(column)
+    groups = {cell: None if is_missing(cell) or cell in ("", "-1") else cell.removesuffix(".0") for cell in set(cells)}
+    return [groups[cell] for cell in cells]
 
 
 def _asked(table: Table, options: ListOptions, key: str) -> str | None:
@@ -175,41 +181,46 @@ def _counts_rows(table: Table, column: str) -> bool:
 
 
 def _marked_by(column: str) -> str | None:
-    return split_named(re.sub("^(is|in|for)_?", "", column))
+    return split_named(re.sub("^(is_?|in_|for_)", "", column))
 
 
-def _split_column(table: Table, columns: Sequence[str]) -> str | None:
-    """By its heading or by its values."""
-    found = []
-    for name in columns:
-        values = set(table.column(name)) - {""}
-        is_flag = _marked_by(name) and all(as_number(cell) in (0, 1) for cell in values)
-        names_splits = len(values) < 7 and all(map(split_in, values)) and any(map(split_named, values))
-        if values and (is_flag or _SPLIT.fullmatch(name) or (names_splits and len(table.columns) > 2)):
-            found.append(name)
-    if len({tuple(splits_in(table, name)) for name in found}) > 1:
-        raise DataError(f"{table.file}: {first_few(found)} give other splits. Keep one, or name it in `split_column`.")
-    return found[0] if found else None
+def _flag(cell: str) -> Any:
+    return {"y": 1, "t": 1, "n": 0, "f": 0}.get(cell.lower(), as_number(cell))
+
+
+def _is_split(table: Table, column: str) -> bool:
+    """By its heading, or by most of its values."""
+    counts = Counter(filter(None, table.column(column)))
+    flags = _marked_by(column) and (column.startswith("is") or all(_flag(cell) in (0, 1) for cell in counts))
+    named = sum(counts[cell] for cell in counts if split_in(cell)) if len(counts) < 9 and len(table.columns) > 2 else 0
+    return bool(
+        counts and (flags or _SPLIT.fullmatch(column) or (2 * named > counts.total() and any(map(split_named, counts))))
+    )
 
 
 def _group_column(
     table: Table, columns: Sequence[str], by_name: Sequence[str], labels: Sequence[str], options: ListOptions
 ) -> str | None:
-    """One with a usual name, or one whose values repeat and go with one label each, as those of patients do."""
+    """One with a usual name, or one whose values repeat and mostly go with one label, as those of patients do."""
     if "group" in columns:
         return "group"
     texts = list(zip(*map(table.column, labels), strict=True)) or [()] * len(table.rows)
-    images, classes, found = table.column("path"), len(set(texts)), dict[str, list[str | None]]()
-    for name in columns:
+    images, classes, found = table.column("path"), len(set(filter(any, texts))), dict[str, list[str | None]]()
+    for name in (name for name in columns if not (PATH_NAME.fullmatch(name) or LABEL_NAME.fullmatch(name))):
         cells = groups_in(table, name)
-        rows = {image: (cell, text) for image, cell, text in zip(images, cells, texts, strict=True) if cell}
-        count, pairs = len({cell for cell, _ in rows.values()}), len(set(rows.values()))
-        if labels and pairs == count <= classes < len(rows):  # another name for the label
+        rows = {
+            image: (cell, text) for image, cell, text in zip(images, cells, texts, strict=True) if cell and any(text)
+        }
+        values, pairs = {cell for cell, _ in rows.values()}, len(set(rows.values()))
+        is_identity = pairs == len(values) <= classes < len(rows) and not re.search("patient|lesion|video", name)
+        goes_with_label = classes > 1 and pairs <= 1.1 * len(values) and 1.5 * len(values) <= len(rows)
+        # Words are rather finer classes.
+        are_codes = len(values) >= max(10, 2 * classes) and all(re.search(r"\d", cell) for cell in values)
+        if is_identity or len(set(cells)) < min(2, len(cells) - 2):
             continue
-        goes_with_label = classes > 1 and pairs == count and 1.5 * count <= len(rows) and not PATH_NAME.fullmatch(name)
-        if name in by_name or (goes_with_label and name.endswith("id") and not LABEL_NAME.fullmatch(name)):
+        if name in by_name or (goes_with_label and name.endswith("id")):
             found[name] = cells
-        elif goes_with_label and count >= max(10, 2 * classes) and options.is_training and not by_name:
+        elif goes_with_label and are_codes and options.is_training and not by_name:
             raise DataError(
                 f"{table.file}: the images that share a '{name}' share their label too. If they belong together, as "
                 "one patient's do, call the column 'group', and else remove it. Or set `group_column` to it or to none."
@@ -233,8 +244,7 @@ def _one_hot(table: Table, filled: Sequence[str], named: Sequence[str], multi_la
     unused = [name for name in filled if name not in columns]
     if len(columns) < 2 or set(named) & set(unused) or (unused and not table.header_line):
         return []
-    one_each = all(sum(as_number(row.cells[name]) == 1 for name in columns) <= 1 for row in table.rows)
-    is_beside_flags = len(named) == 1 and not (one_each and len(columns) > 2)
-    return (
-        columns if multi_label or not (is_beside_flags or ((unused or not table.header_line) and not one_each)) else []
-    )
+    ticks = {sum(as_number(row.cells[name]) == 1 for name in columns) for row in table.rows if row.cells[columns[0]]}
+    is_beside_flags = len(named) == 1 and not (ticks <= {0, 1} and len(columns) > 2)
+    is_doubtful = (bool(unused) and ticks != {1}) or (not table.header_line and not ticks <= {0, 1})
+    return columns if multi_label or not (is_beside_flags or is_doubtful) else []

@@ -15,7 +15,7 @@ from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.images.decoding import IMAGE_SUFFIXES
 from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, Cells, Grid, column_name, is_image
 from ssl_toolbox.data.tables.paths import PathFinder
-from ssl_toolbox.data.tables.text import unknown_format
+from ssl_toolbox.data.tables.text import NoListError, unknown_format
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def parse(
     if header_line is None and first is None and listed:
         if pairs:
             raise DataError(f"{file} lists no pairs of images. Write two paths and 1 (same) or 0 on each line.")
-        raise DataError(
+        raise NoListError(
             f"{file}, line {listed[0][0]}: neither '{listed[0][1][:80]}' nor a later line names an image. Write each "
             "image's path and then its label. If these are ids, give `root`, the folder of their images."
         )

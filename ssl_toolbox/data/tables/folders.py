@@ -35,16 +35,15 @@ class Folder:
         self.root, self._nested, self._classes, self.doubt = root, nested, classes, ""
         entries = list(_walk(root, (), frozenset(each.resolve() for each in skip) - {root.resolve()}))
         places = {parts for parts, path in entries if path and is_image(path.name)}
-        tops, below = {parts[:1] for parts in places}, _below(places)
-        top = min(below) if len(tops) == len(below) == 1 and not nested else ""
-        if top and len(below[top]) > 1 and not (split_named(top) or top in classes or (top,) in places):
-            entries = [(parts[1:] if parts[:1] == (top,) else (), path) for parts, path in entries]  # it only wraps
-            places = {parts[1:] for parts in places}
+        while not nested and (top := _wrapper(places, classes)):
+            entries = [(parts[parts[:1] == (top,) :], path) for parts, path in entries]
+            places = {parts[parts[:1] == (top,) :] for parts in places}
         self._below = _below(places)
         self._doubled = {top for top, own in self._below.items() if own == {top} and split_in(top)}
         self._below |= _below(parts[1:] for parts in places if len(parts) > 1 and parts[0] in self._doubled)
         self._splits = self._top_splits()
-        self._inner_splits = self._check_classes(own for split, own in map(self._within, places) if split == "train")
+        self._names = _below(own for split, own in map(self._within, places) if split == "train")
+        self._inner_splits = self._check_classes()
         role = cache(self._role)
         self.records = [Record(path, *role(parts)) for parts, path in entries if path and is_image(path.name)]
         self.files = [(parts, path) for parts, path in entries if path and not is_image(path.name)]
@@ -58,8 +57,12 @@ class Folder:
         tops = [top for top in below if below[top] or top not in self._classes]
         # "bullet train" and "test tube" are classes, unless they hold folders or nothing else is there.
         kinds = {split_in(top) for top in tops if below[top] or all(map(split_in, below))}
-        naming = split_in if "train" in kinds and kinds & set(EVALUATED) else split_named
-        splits = {top: split for top in tops if (split := naming(top))}
+        loose = {"unlabeled", *(kinds if "train" in kinds and kinds & set(EVALUATED) else ())}
+        loose -= {"train"} & set(map(split_named, tops))  # beside train, a train_masks is something else
+        is_split = {
+            top: split_named(top) or split_in(top) in loose or below[top] & below.keys() - {top} for top in tops
+        }
+        splits = {top: split for top in tops if is_split[top] and (split := split_in(top))}
         others = [top for top in below if top not in splits]
         training, evaluated = ([top for top in splits if splits[top] in own] for own in (["train"], EVALUATED))
         inside = {name for top in training for name in below[top]}
@@ -74,6 +77,7 @@ class Folder:
         classes = {label_key(top) for top in (*others, *training)}
         unclear = [top for top in training if len(below[top]) > 1]
         unclear += [top for top in evaluated if not classes & set(map(label_key, below[top]))]
+        unclear += [top for top in others if len(below[top] & set(others) - {top}) > 1]
         for top in (top for top in unclear if top not in self._classes):
             self.doubt = (
                 f"{self.root / top} may be a split or a class. If it is a split, it needs the same class folders as "
@@ -81,9 +85,9 @@ class Folder:
             )
         return {top: split for top, split in splits.items() if split != "train" and top not in self._classes}
 
-    def _check_classes(self, places: Iterable[Parts]) -> bool:
+    def _check_classes(self) -> bool:
         """Tells whether each class has a folder for each split."""
-        below = {top: own for top, own in _below(places).items() if own}
+        below = {top: own for top, own in self._names.items() if own}
         splits = {split_named(name) for own in below.values() for name in own}
         if "train" in splits and None not in splits:
             return True
@@ -108,7 +112,10 @@ class Folder:
         split, parts = self._within(parts)
         if self._inner_splits and len(parts) > 1 and split == "train":
             split, parts = split_named(parts[1]) or split, (parts[0], *parts[2:])
-        if not parts or "unlabeled" in (split, parts[0] not in self._classes and split_named(parts[0])):
+        if not parts or split == "unlabeled":
+            return None, split
+        is_alone = split in EVALUATED and parts[0] in ("images", "unknown") and parts[0] not in self._names
+        if parts[0] not in self._classes and (is_alone or split_named(parts[0]) == "unlabeled"):
             return None, split
         return "/".join(parts) if self._nested else parts[0], split
 
@@ -133,6 +140,14 @@ def scan_unlabeled(root: str | Path) -> list[Record]:
 def log_other_files(root: str | Path, files: Collection[Path]) -> None:
     if files:
         logger.info("%s: skipped files not named as images: %s.", root, first_few(path.name for path in files))
+
+
+def _wrapper(places: Collection[Parts], classes: Collection[str]) -> str | None:
+    """The only folder that could be a class, if it rather holds the classes, as an unpacked archive does."""
+    tops = [top for top in _below(places) if split_named(top) in (None, "train") and split_in(top) != "unlabeled"]
+    if len(tops) != 1 or split_named(top := tops[0]) or top in classes or (top,) in places:
+        return None
+    return top if len({parts for parts in places if parts[:1] == (top,)}) > 1 else None
 
 
 def _below(places: Iterable[Parts]) -> dict[str, set[str]]:

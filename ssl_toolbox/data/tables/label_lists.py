@@ -13,7 +13,7 @@ from ssl_toolbox.data.tables.label_sets import as_list, checked_names, split_cel
 from ssl_toolbox.data.tables.label_texts import Place, meanings, refuse_continuous, refuse_joined
 from ssl_toolbox.data.tables.paths import PathFinder, is_served
 from ssl_toolbox.data.tables.reading import Row, Table, read_table
-from ssl_toolbox.data.tables.rows import Record, Vote, is_clutter, join_labels, label_key
+from ssl_toolbox.data.tables.rows import Record, Vote, join_labels, label_key
 from ssl_toolbox.data.tables.spreadsheets import as_typed
 from ssl_toolbox.data.tables.votes import merge_rows
 
@@ -22,18 +22,18 @@ def read_list(file: str | Path, root: str | Path | None = None, **keys: Any) -> 
     """A record for each image that the list names, in order and once. The `keys` are those of `ListOptions`."""
     options = ListOptions(root, **keys)
     table = read_table(file, root, options.encoding, options.sheet)
+    if not table.rows:
+        raise DataError(f"{table.file} lists no images. Write a path and a label on each line.")
     return records_of(table, name_columns(table, options), options)
 
 
-def records_of(table: Table, columns: Columns, options: ListOptions) -> list[Record]:
-    rows = [row for row in table.rows if not any(map(is_clutter, re.split(r"[/\\]", row.cells["path"])))]
-    if not (table := replace(table, rows=rows)).rows:
-        raise DataError(f"{table.file} lists no images. Write a path and a label on each line.")
+def records_of(table: Table, columns: Columns, options: ListOptions, paths: Sequence[Path] = ()) -> list[Record]:
+    """`paths` are those of its rows, if they have been found already."""
     nothing, people = [None] * len(table.rows), dict[str, str]()
     labels = _labels(table, settled(table, columns, options.multi_label), options)
     splits = splits_in(table, columns.split) if columns.split else nothing
     groups = groups_in(table, columns.group) if columns.group else nothing
-    records, paths = [], find_paths(table.file, table.rows, options.root)
+    records, paths = [], paths or find_paths(table.file, table.rows, options.root)
     for row, path, label, split, group in zip(table.rows, paths, labels, splits, groups, strict=True):
         person = as_typed(row.cells.get(columns.annotator or "", ""))
         vote = Vote(people.setdefault(label_key(person), person) or None, label or "")

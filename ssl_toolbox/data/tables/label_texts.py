@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.tables.label_sets import as_list
-from ssl_toolbox.data.tables.rows import MISSING, is_class_number, label_key
+from ssl_toolbox.data.tables.rows import is_class_number, is_missing, label_key
 from ssl_toolbox.data.tables.split_names import split_named
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def meanings(cells: Sequence[str], place: Place, exact: bool, classes: Collectio
     for cell in sorted(counts, key=lambda cell: (not is_class_number(cell), -counts[cell])):
         name = meaning[cell] = usual.setdefault(label_key(cell), " ".join(meaning[cell].split()))
         other = by_value.setdefault(float(name), name) if re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]*)?", name) else name
-        if cell in MISSING and cell not in classes:
+        if (is_missing(cell) or (cell == "-" and "+" not in counts)) and cell not in classes:
             raise DataError(
                 f"{place(cell)}: '{cell}' may be a class or no label. If it is no label, leave the cell empty. "
                 "If it is a class, name it in `classes`."
@@ -68,7 +68,9 @@ def refuse_joined(cells: Collection[str], place: Place, classes: Collection[str]
 
 def refuse_continuous(cells: Sequence[str], place: Place, is_guess: bool = False) -> None:
     """Measurements and free text are no classes. A few labels for each of the numbers from 0 up are."""
-    counts = Counter(filter(None, cells))
+    counts = Counter(
+        re.sub(r"(?<=[.,]\d)(\d*) ?[a-zµ%°]{1,3}$", r"\1", cell) for cell in cells if cell
+    )  # without units
     is_varied = len(counts) >= 5 and 3 * len(counts) > counts.total()
     if all(map(_NUMBER.fullmatch, counts)) and (numbers := [float(cell.replace(",", ".")) for cell in counts]):
         is_sparse = len(counts) >= 20 and max(numbers) > 1.2 * len(counts)
@@ -78,7 +80,7 @@ def refuse_continuous(cells: Sequence[str], place: Place, is_guess: bool = False
         is_refused = is_guess and len(counts) >= 20 and len(counts) > 0.8 * counts.total()
     if is_refused:
         raise DataError(
-            f"{place(next(iter(counts)))}: the labels look continuous, with {len(counts):,} values among "
+            f"{place(next(filter(None, cells)))}: the labels look continuous, with {len(counts):,} values among "
             f"{counts.total():,} ({first_few(counts, 3)}). Sort them into classes. Or name another column in "
             "`label_column`. If each value is a class, use `exact_labels`."
         )

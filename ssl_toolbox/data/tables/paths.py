@@ -52,12 +52,14 @@ class PathFinder:
         else:
             self.bases = ["."] if os.path.samefile(list_file.parent, ".") else [str(list_file.parent), "."]
         self._listings: dict[str, dict[tuple[str, str], list[str]]] = {}
-        self._searches = root is None and any(sample) and not any(map(self.find, filter(None, sample)))
+        self._searches = any(sample) and not any(map(self.find, filter(None, sample)))
 
     def find(self, written: str) -> list[Path]:
         """The different files that `written` may mean. If none is spelt so, it is read as Windows or macOS would."""
         if sys.getfilesystemencoding() == "ascii":  # a bare locale, under which file names are still UTF-8
             written = os.fsdecode(written.encode())
+        if self._searches and (paths := self._search(_folded(written.replace("\\", "/")))):
+            return paths
         bases = [os.sep] if os.path.isabs(written) else self.bases
         found = [path for base in bases if os.path.isfile(path := os.path.join(base, written))]
         if not found:
@@ -69,11 +71,6 @@ class PathFinder:
             if (paths := next(filter(None, map(self.find, forms)), [])) or not served["upload"]:
                 return paths
             found = self._beneath.get(_as_uploaded(forms[-1]), [])
-        if not found and self._searches and not os.path.isabs(portable):
-            ending = re.compile(rf"/{re.escape(_folded(portable))}(\.\w+)?$")
-            found = self._beneath.get(_as_uploaded(os.path.basename(portable)), [])
-            found = [path for path in found if ending.search(_folded(path.replace(os.sep, "/")))]
-            found = [path for path in found if self._split and self._split == split_in(Path(path).parent.name)] or found
         if not found and self.ids:
             folder, stem = os.path.split(portable)
             folders = [each for base in bases for each in self._spelt_alike(base, folder)]
@@ -82,6 +79,20 @@ class PathFinder:
             ]
             found = [path for path in found if Path(path).stem == stem] or found
         return [Path(path) for n, path in enumerate(found) if not any(os.path.samefile(path, p) for p in found[:n])]
+
+    def _search(self, ending: str) -> list[Path]:
+        """Of several, that in the folder of the list's own split."""
+        ending = f"/{ending.removeprefix('./')}"
+        alike = {
+            path: _folded(path).replace(os.sep, "/")
+            for path in self._beneath.get(_as_uploaded(os.path.basename(ending)), ())
+        }
+        found = [
+            Path(path) for path, own in alike.items() if own.endswith(ending) or own.rpartition(".")[0].endswith(ending)
+        ]
+        return [
+            path for path in found if found[1:] and self._split and self._split == split_in(path.parent.name)
+        ] or found
 
     @cached_property
     def _beneath(self) -> dict[str, list[str]]:

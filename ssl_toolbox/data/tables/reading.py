@@ -14,6 +14,7 @@ from ssl_toolbox.data.tables.exports.parquet import read_parquet
 from ssl_toolbox.data.tables.exports.workbooks import sheet_lines
 from ssl_toolbox.data.tables.grids import LABEL_NAME, PATH_NAME, Grid, column_name, is_image
 from ssl_toolbox.data.tables.paths import PathFinder
+from ssl_toolbox.data.tables.rows import is_clutter
 from ssl_toolbox.data.tables.text import read_lines
 
 EXPORT_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".json", ".jsonl", ".ndjson")
@@ -103,6 +104,7 @@ def table_of(grid: Grid, root: str | Path | None = None) -> Table:
                 "Put quotation marks around a value that holds the separator, or name every column."
             )
     named = [Row(number, dict(zip(names, cells + [""] * width, strict=False))) for number, cells in rows]
+    named = [row for row in named if not any(map(is_clutter, row.cells["path"].replace("\\", "/").split("/")))]
     return Table(
         file, names, named, header_line, dict(zip(names, headings, strict=False)), grid.has_lists, grid.answers
     )

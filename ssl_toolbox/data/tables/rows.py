@@ -16,8 +16,6 @@ logger = logging.getLogger(__name__)
 
 MOST_EMPTY_CLASSES = 100_000
 EMPTY_SET = "none"
-MISSING = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "?")
-"""What R, pandas, Excel and databases write into an empty cell."""
 _CLUTTER = frozenset({".DS_Store", "__MACOSX", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini", "@eaDir"})
 
 
@@ -77,6 +75,11 @@ def mapped(records: Sequence[Record], label_map: Mapping[str, str], multi_label:
         replace(each, label=each.label and new(each.label), votes=tuple(Vote(who, new(it)) for who, it in each.votes))
         for each in records
     ]
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it is what R, pandas, Excel, SAS or a database writes into an empty cell. A plain "none" is a class."""
+    return re.fullmatch(r"(?i:<?n[./]?a\.?>?|nan|null|#n/a|#\w+/?0?[!?])|None|NONE|NaT|\\N|[?.]", cell) is not None
 
 
 def is_class_number(label: str) -> bool:

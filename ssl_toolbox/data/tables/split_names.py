@@ -3,13 +3,13 @@
 import re
 
 _NAMES = {  # those of Hugging Face's `datasets`, and what FiftyOne, CVAT and Roboflow call images without a label
-    "train": "train training",
+    "train": "train training trainval",
     "val": "val valid validation dev",
     "test": "test testing eval evaluation holdout heldout",
-    "unlabeled": "unlabeled unlabelled nolabel nolabels unsorted",
+    "unlabeled": "unlabeled unlabelled nolabel nolabels notlabeled notlabelled unannotated unsorted tolabel",
 }
 _SPLIT_OF = {name: split for split, names in _NAMES.items() for name in names.split()}
-_FILLERS = {"data", "dataset", "image", "images", "img", "imgs", "set", "split"}
+_FILLERS = {"data", "dataset", "image", "images", "img", "imgs", "photo", "photos", "set", "split"}
 EVALUATED = ("val", "test")
 
 
@@ -19,8 +19,9 @@ def split_named(name: str) -> str | None:
 
 
 def split_in(name: str) -> str | None:
-    """The same, or else that of its last word which means one, as in `seg_train`."""
-    return split_named(name) or next(filter(None, map(_SPLIT_OF.get, reversed(_words(name)))), None)
+    """The same, or else the one split that its words mean, as in `seg_train`."""
+    found = set(map(_SPLIT_OF.get, _words(name))) - {None}
+    return split_named(name) or (found.pop() if len(found) == 1 else None)
 
 
 def _words(name: str) -> list[str]:

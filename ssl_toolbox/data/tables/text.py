@@ -16,6 +16,10 @@ _INVISIBLE = re.compile(r"[\ufeff\u200b]|\x1b\[[0-9;]*[mK]|\x1a\Z")
 _LINE_END = re.compile(r"\r*\n|\r")
 
 
+class NoListError(DataError):
+    """A file that is whole, but does not list images."""
+
+
 def read_text(file: Path, encoding: str | None = None) -> str:
     """`encoding` is that of a file which does not show itself to be Unicode, as by a byte-order mark."""
     require_fetched(file)
@@ -60,7 +64,7 @@ def check_list_size(file: Path) -> None:
 
 
 def unknown_format(file: Path) -> DataError:
-    return DataError(
+    return NoListError(
         f"{file} is in an unknown format. Give a text list or CSV, or a file named .xlsx, .parquet, .jsonl or .json "
         "with a row for each image, or a Label Studio export."
     )

@@ -187,7 +187,7 @@ def test_a_correction_that_is_a_row_of_marks_is_refused(tmp_path):
 
 def test_frames_and_records_name_their_columns_as_files_do(frame, saved):
     rows = pd.DataFrame({"File": frame.path[3:5], "species": frame.label[3:5], "is_valid": [False, True]})
-    rows["Patient ID"] = [7, 8]
+    rows["Patient ID"], rows["outline"] = [7, 8], [[[1, 2, 3], [4]]] * 2
     for data in (rows, rows.to_dict("records")):
         assert [list(row.values())[1:] for row in saved(data)] == [["ant", "7", "train"], ["bee", "8", "val"]]
     assert [row["label"] for row in saved(pd.get_dummies(frame[3:5], columns=["label"], prefix="", prefix_sep=""))] == [

@@ -20,6 +20,7 @@ def read(folders, tables=None, origin="set", **keys):
         Path("set", folder).mkdir(parents=True, exist_ok=True)
         Path("set", folder, f"{number}.jpg").touch()
     for name, text in (tables or {}).items():
+        Path("set", name).parent.mkdir(exist_ok=True)
         Path("set", name).write_text(text.replace(" / ", "\n"))
     found = ["unused"] * len(folders)
     for split, own in read_splits(origin, {}, **keys).items():
@@ -44,6 +45,9 @@ def read(folders, tables=None, origin="set", **keys):
         ("car|train|bullet train|test tube", "car|train|bullet train|test tube"),
         ("a/images|b/images|a/2020|b/2021", "a|b|a|b"),
         ("a|b|no_label|_unlabeled/x|Unlabelled images|.", "a|b|- unlabeled|- unlabeled|- unlabeled|-"),
+        ("x/x/a|x/x/b|.|unlabeled_pool", "a|b|-|- unlabeled"),
+        ("a|b|final_test/a", "a|b|a test"),
+        ("train/a/images|train/b/images|test/images", "a|b|- unlabeled"),
         ("train/a|train/Unlabeled|train", "a|-|-"),
     ],
 )
@@ -55,6 +59,7 @@ def test_folders(folders, expected):
     ("folders", "message", "keys", "expected"),
     [
         ("a|b|test", "test may be a split or a class", dict(classes=["test"]), "a|b|test"),
+        ("a|b|all/a|all/b", "all may be a split or a class", dict(exclude=["set/all"]), "a|b|unused|unused"),
         ("invalid|valid", "valid may be a split or a class", dict(classes=["valid"]), "invalid|valid"),
         ("car|train/a|train/b", "train may be a split or a class", dict(classes=["train"]), "car|train|train"),
         ("x/a|x/b|y/a|y/b", r"x, y hold the same folders \(a, b\)", dict(classes=["x"]), "x|x|y|y"),
@@ -89,6 +94,24 @@ SUBMISSION = {"test.csv": "id_code / 2", "sample_submission.csv": "id_code,diagn
         ("a|b|b", {"info.csv": "file,kind,age,patient / 0.jpg,a,5,P / 1.jpg,b,6,P"}, "a in P|b in P|b"),
         ("a|b|b", {"metadata.csv": "file_name,text / a/0.jpg,One / b/1.jpg,Two / b/2.jpg,Three"}, "a|b|b"),
         ("a|b", {"LICENSE.txt": "a/0.jpg by Ann / b/1.jpg by Bo", "labels.txt": "a / b", "x.json": "{}"}, "a|b"),
+        ("train/a|train/b|test", {"test.csv": "id,kind / 2,b"}, "a|b|b test"),
+        (
+            "images|images|images",
+            {"train.csv": "id,y,sex / 0,x,f / 1,z,m", "test.csv": "id,sex / 2,f"},
+            "x|z|- unlabeled",
+        ),
+        (
+            "images|images",
+            {"labels.csv": "id,label / 0,x / 1,y", "train.txt": "0.jpg", "test.txt": "1.jpg"},
+            "x|y test",
+        ),
+        ("batch1|batch2", {"batch1/labels.csv": "id,label / 0,x", "batch2/labels.csv": "id,label / 1,y"}, "x|y"),
+        ("images/a|images/b|images/b", {"meta/train.txt": "a/0 / b/1", "meta/test.txt": "b/2"}, "a|b|b test"),
+        (
+            "a|a|b|b",
+            {"sizes.csv": "file,w,h / 0.jpg,9,9 / 1.jpg,9,9 / 2.jpg,9,9", "sample.csv": "id,label / 3,0"},
+            "a|a|b|b",
+        ),
         ("a|b", {"predictions.csv": "path,label,confidence / a/0.jpg,b,0.9"}, "a|b"),
     ],
 )
@@ -100,6 +123,7 @@ def test_a_table_among_the_images_gives_what_it_knows(folders, tables, expected)
     ("table", "message"),
     [
         ("path,label / a/0.jpg,a / b/1.jpg,b / b/2.jpg,a", "line 4: .*2.jpg is 'a', but lies in 'b'"),
+        ("path,size_class / a/0.jpg,S / b/1.jpg,L / b/2.jpg,S", "the column size_class"),
         ("path,author / a/0.jpg,Ann / b/1.jpg,Bo / b/2.jpg,Ann", r"the folders \(a, b\) or, in .* the column author"),
     ],
 )
@@ -107,6 +131,11 @@ def test_a_table_that_rivals_the_class_folders_is_refused(table, message):
     with pytest.raises(DataError, match=message):
         read("a|b|b", {"list.csv": table})
     assert read("a|b|b", {"list.csv": table}, label_column="none") == "a|b|b"
+
+
+def test_a_table_that_cannot_be_read_does_not_leave_batches_as_classes():
+    with pytest.raises(DataError, match=r"list.json, line 1: this is not JSON.*`exclude`"):
+        read("batch1|batch2", {"list.json": '[{"image": "0.jpg"'})
 
 
 def listed(heading, cells, labels="xxyy", **keys):
@@ -122,6 +151,12 @@ def listed(heading, cells, labels="xxyy", **keys):
         ("split", ["train", "Test", "", "valid"], "x|x test|y|y val"),
         ("Usage", ["Training", "PublicTest", "Training", "PrivateTest"], "x|x test|y|y test"),
         ("is_valid", ["False", "True", "False", "False"], "x|x val|y|y"),
+        ("is_val,is_test", ["Y,N", "N,N", "N,Y", "N,N"], "x val|x|y test|y"),
+        (
+            "invalid,age_group,video_path",
+            ["1,old,v", "0,old,w", "0,young,v", "0,young,1.0"],
+            "x in v|x in w|y in v|y in 1",
+        ),
         ("isTrain", "1011", "x|x test|y|y"),
         ("PatientID", ["P", "Q", "P", "NA"], "x in P|x in Q|y in P|y"),
         ("video", "1123", "x in 1|x in 1|y in 2|y in 3"),
@@ -148,7 +183,7 @@ def test_a_column_of_another_name_is_a_group_by_its_values_or_when_named():
     [
         ("split", "0012", "line 2: '0' in the column 'split' is no split"),
         ("is_valid", "1110", "would make most rows a validation set"),
-        ("split,is_test", ["train,0", "test,0", "train,1", "train,0"], "split, is_test give other splits"),
+        ("phase", ["train", "test", "train", "NA"], "'NA' in the column 'phase' is no split"),
         ("patient,video", ["P,1", "P,2", "Q,1", "P,3"], "the groups may be 'patient' or 'video'"),
     ],
 )

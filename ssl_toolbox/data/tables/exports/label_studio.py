@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.core.errors import DataError, first_few
-from ssl_toolbox.data.tables.grids import Grid, grid_of, is_image
+from ssl_toolbox.data.tables.grids import Grid, column_name, grid_of, is_image
 from ssl_toolbox.data.tables.paths import is_served
 
 _BOOKKEEPING = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement", "history")
@@ -66,7 +66,8 @@ def _grid(file: Path, entries: Sequence[tuple[int, Any, Any, Any]], answers: lis
         person = _unpacked(details.get("annotator"))
         person = person.get("email") or person.get("id") if isinstance(person, dict) else person
         labels = {name: _names(given[name]) if name in given else None for name in answers}
-        rows[repr({**data, **dict.fromkeys(answers)}), person or line] = line, {**data, **labels, "annotator": person}
+        data = {name: value for name, value in data.items() if column_name(name) not in map(column_name, answers)}
+        rows[repr(data), person or line] = line, {**data, **labels, "annotator": person}
     is_template = "choice" in answers and "label" not in answers  # that for image classification
     grid = grid_of(file, sorted(rows.values(), key=lambda row: row[0]))
     return replace(grid, answers=["choice"] if is_template else answers)
