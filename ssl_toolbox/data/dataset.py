@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -17,6 +17,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError, keys_under
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.features.extraction import ImageEncoder, encoded, encoder_pipeline
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.images.pixel_range import apply_pixel_range
 from ssl_toolbox.data.loading import Loader
 from ssl_toolbox.data.noise import add_noise
@@ -44,7 +45,7 @@ class DataSettings:
     cache_features: bool = False
     feature_precision: Literal["fp32", "auto"] | None = None
     squash_beyond: Annotated[float, Field(ge=1)] | None = None
-    pixel_range: tuple[float, float] | Literal["auto"] | None = None
+    pixel_range: tuple[float, float] | Literal["auto"] | None = "auto"
     val_size: Positive | None = None
     corrections: Files | None = None
     rename_classes: dict[str, str] | None = None
@@ -95,6 +96,7 @@ class Data:
         multi_label: whether the labels are multi-hot rows rather than class numbers.
         targets: the extras that unlabelled batches lack; None if the source has not said.
         hides_labels: whether the split has taken labels away.
+        unscored: how many images "val" and "test" lack, since they are unreadable.
     """
 
     splits: dict[str, Samples]
@@ -114,6 +116,7 @@ class Data:
     multi_label: bool
     targets: Sequence[str] | None
     hides_labels: bool
+    unscored: dict[str, int] = field(default_factory=dict)
 
     def loader(
         self, samples: Samples, pipelines: Sequence[tuple[str, Sequence[Spec]]], split: str, device: torch.device
@@ -123,6 +126,8 @@ class Data:
 
     def eval_loader(self, samples: Samples, split: str, device: torch.device) -> Loader:
         """Loads `samples` without augmentation."""
+        if isinstance(samples.items, ImageFiles):  # an evaluator may bring its own
+            samples.items.pixel_range = samples.items.pixel_range or self.preprocessing.get("pixel_range")
         return self.loader(samples, [("data.eval_pipeline", self.eval_pipeline)], split, device)
 
     def describe(self) -> str:
@@ -150,6 +155,7 @@ def build_dataset(
     eval_step: int = 1,
     encoder: Callable[[], ImageEncoder] | None = None,
     needs_labels: bool = True,
+    checkpoint: Mapping[str, Any] | None = None,
 ) -> Data:
     """Builds a config's `data` section. The split depends on `seed` alone.
 
@@ -157,6 +163,7 @@ def build_dataset(
         encoder: gives the frozen backbone whose features replace the images, if `cache_features` asks for that.
             It is called more than once.
         needs_labels: False lets the split "labeled" be absent.
+        checkpoint: that of the model that the data is for. Its pixel range holds, unless the section gives one.
     """
     if not isinstance(cfg, Mapping):
         raise ConfigError(f"got {cfg!r}, but it should be a dict with a 'type'.", "data")
@@ -191,18 +198,22 @@ def build_dataset(
             raise ConfigError("needs cache_features. The section amp sets that of training.", "feature_precision")
         if settings.squash_beyond and cfg.get("preload"):
             raise ConfigError("needs whole images, but preload keeps central squares. Remove either.", "squash_beyond")
-        pixel_range = apply_pixel_range(source, settings.pixel_range) if settings.pixel_range else None
+        wanted = settings.pixel_range
+        if checkpoint and wanted == "auto":
+            wanted = checkpoint.get("preprocessing", {}).get("pixel_range")
+        pixel_range = apply_pixel_range(source, wanted, bool(cfg.get("preload"))) if wanted else None
     scaling = {"pixel_range": list(pixel_range)} if pixel_range else {}
-    if not settings.cache_features:
-        data = _split(source, settings, batch_size, eval_step, seed)
-        return replace(data, preprocessing=data.preprocessing | scaling)
-    if encoder is None:
-        raise ConfigError("needs the model's backbone, so build the data through a run.", "data.cache_features")
-    reading = Reading((backbone := encoder()).image_size, settings.squash_beyond, pixel_range)
-    source = encoded(source, encoder, reading, settings.feature_precision == "auto")
+    listed = {name: samples.names or () for name in ("val", "test") if (samples := getattr(source, name))}
+    described = None
+    if settings.cache_features:
+        if encoder is None:
+            raise ConfigError("needs the model's backbone, so build the data through a run.", "data.cache_features")
+        reading = Reading((backbone := encoder()).image_size, settings.squash_beyond, pixel_range)
+        source = encoded(source, encoder, reading, settings.feature_precision == "auto")
+        described = {"pipeline": encoder_pipeline(backbone, settings.squash_beyond), "mode": "RGB", "size": None}
     data = _split(source, settings, batch_size, eval_step, seed)
-    pipeline = encoder_pipeline(backbone, settings.squash_beyond)
-    return replace(data, preprocessing={"pipeline": pipeline, "mode": "RGB", "size": None} | scaling)
+    unscored = {name: len(data.unreadable.keys() & names) for name, names in listed.items() if data.unreadable}
+    return replace(data, preprocessing=(described or data.preprocessing) | scaling, unscored=unscored)
 
 
 def listing(section: dict[str, Any], seed: int) -> Data:

@@ -13,6 +13,7 @@ from torch import Tensor
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.config.files import plain
 from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.data.images.colour import is_mask, without_extra_band
 from ssl_toolbox.data.images.decoding import flattened, load_image
 from ssl_toolbox.data.images.deep_pixels import PixelRange, scaled
 from ssl_toolbox.data.loading import build_pipeline, stack_prepared
@@ -82,6 +83,7 @@ def as_image(item: Input, pixel_range: PixelRange | None = None) -> Image.Image:
         if pixel_range and values.dtype != np.uint8:
             return flattened(scaled(values, pixel_range))
         return flattened(Image.fromarray(values))
+    item = without_extra_band(item)
     with suppress(Exception):  # broken metadata is no reason to lose the pixels
         item = ImageOps.exif_transpose(item)
     return flattened(item, pixel_range)
@@ -103,8 +105,13 @@ def pixels_of(item: Any, what: str, keep_deep: bool) -> np.ndarray:
         )
     values = values.squeeze(2) if values.shape[2:] == (1,) else values
     is_deep = values.dtype.name in {2: ("uint16", "int16"), 3: ("uint16",)}[values.ndim] and values.shape[2:] != (4,)
-    if values.dtype == np.uint8 or (keep_deep and is_deep):
+    if keep_deep and is_deep:
         return values
+    values = values if values.dtype == np.uint8 else _in_8_bits(values, what, keep_deep)
+    return values[..., :3] if values.shape[2:] == (4,) and not is_mask(values[..., 3]) else values
+
+
+def _in_8_bits(values: np.ndarray, what: str, keep_deep: bool) -> np.ndarray:
     scale = 255 if values.dtype.kind in "fb" and values.max() <= 1 else 1
     if not 0 <= values.min() <= values.max() <= 255 or (scale == 1 and (values % 1).any()):
         deeper = ", or 16-bit integers" if keep_deep else ""

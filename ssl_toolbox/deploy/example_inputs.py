@@ -1,7 +1,6 @@
 """Real inputs for an int8 export: some to calibrate on, and others to check it with. No label is read."""
 
 import itertools
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,10 +10,9 @@ from torch import Tensor
 from ssl_toolbox.core.errors import ConfigError, DataError, UserError
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.data.dataset import listing
+from ssl_toolbox.data.images.decoding import report_skipped
 from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.deploy.image_files import Images, find_images
-
-logger = logging.getLogger(__name__)
 
 _CALIBRATED, _CHECKED, _FEWEST, _BATCH_SIZE = 128, 500, 20, 8
 _REMEDY = "Name images like those that the model will see with --images."
@@ -27,20 +25,19 @@ def example_batches(
     if images is not None and not takes_images:
         raise ConfigError("the model was trained on tensors, not images. Remove this option.", "--images")
     training, evaluated = _own_samples(config) if images is None else (Samples(find_images(images)), [])
-    problems: list[DataError] = []
+    problems: dict[str, str] = {}
 
     def prepared(samples: Samples) -> Iterator[Tensor]:
         for position in torch.randperm(len(samples), generator=generator_for(0, "int8")).tolist():
             try:
                 yield prepare([samples.input(position)])
             except DataError as error:
-                problems.append(error)
+                problems[samples.name(position)] = str(error)
 
     remaining, half = prepared(training), (len(training) + sum(map(len, evaluated))) // 2
     calibration = list(itertools.islice(remaining, min(_CALIBRATED, half)))
     check = list(itertools.islice(itertools.chain(*map(prepared, evaluated), remaining), _CHECKED))
-    if problems:
-        logger.warning("Skipped %d samples, such as: %s", len(problems), problems[0])
+    report_skipped(problems, len(calibration) + len(check) + len(problems), "the examples for int8")
     if min(len(calibration), len(check)) < _FEWEST // 2:
         raise DataError(
             f"int8 needs {_FEWEST // 2} samples to calibrate on and as many others to check with, and there are "

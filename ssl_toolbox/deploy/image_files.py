@@ -1,7 +1,6 @@
 """What the commands that run a model over image files share: finding the files, reading them, and the CSV's place."""
 
 import itertools
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +12,14 @@ from tqdm import tqdm
 
 from ssl_toolbox.core.cores import usable_cores
 from ssl_toolbox.core.distributed import launcher
-from ssl_toolbox.core.errors import ConfigError, DataError, first_few
+from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.outputs import check_replaceable
-from ssl_toolbox.data.images.decoding import load_image
+from ssl_toolbox.data.images.decoding import load_image, report_skipped, require_few_unreadable
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.data.tables.folders import scan_unlabeled
 from ssl_toolbox.data.tables.paths import PathFinder
 from ssl_toolbox.data.tables.reading import EXPORT_SUFFIXES, read_table
 from ssl_toolbox.data.tables.rows import is_clutter
-
-logger = logging.getLogger(__name__)
 
 Images = str | Path | Sequence[str | Path]
 
@@ -66,14 +63,10 @@ class ImageBatches:
 
     def skip(self, unreadable: Mapping[str, str]) -> None:
         self.unreadable |= unreadable
-        for reason in unreadable.values():
-            logger.warning("%s", reason)
+        require_few_unreadable(self.unreadable, len(self.paths), "the input")
 
     def report_unreadable(self) -> None:
-        if len(self.unreadable) == len(self.paths):
-            raise DataError(f"no image could be read, of {first_few(self.paths)}. Check the files.")
-        if self.unreadable:
-            logger.warning("Skipped %d of %d images as unreadable.", len(self.unreadable), len(self.paths))
+        report_skipped(self.unreadable, len(self.paths), "the input")
 
     def _prepare(self, path: str) -> Tensor | str:
         """A batch of one, or why the file cannot be read. Shrinking each photo at once keeps memory small."""

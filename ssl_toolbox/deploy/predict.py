@@ -67,7 +67,7 @@ def predict(
     min_confidence: float = 0.0,
     distributed: bool = False,
 ) -> Predictions:
-    """The likeliest class of each image. An unreadable image is skipped with a warning.
+    """The likeliest class of each image. A few unreadable images are skipped and named, and more are refused.
 
     A multi-label model gives those above 0.5, joined by ";", and its confidence in that whole set.
 

@@ -81,7 +81,7 @@ def test_standard_output_holds_the_rows_and_nothing_else(run, images, tmp_path, 
     assert len(rows) == 43
     assert rows == rows_of(tmp_path / "out.csv")
     assert "copy0.png" in printed.err
-    assert "Skipped 1 of 43" in printed.err
+    assert "skipped 1 of 43" in printed.err
 
 
 def test_a_pipeline_that_fixes_no_size_takes_mixed_sizes(run, images, tmp_path):
@@ -94,7 +94,7 @@ def test_mistakes_are_named_and_lose_nothing(run, images, tmp_path):
     (out := tmp_path / "out.csv").write_text("path,label,confidence\nnew/a.png,1,1\n")
     (tmp_path / "empty").mkdir()
     (tmp_path / "bad.png").touch()
-    for given, message in [("typo", "no file or folder"), ("empty", "has no images"), ("bad.png", "no image could")]:
+    for given, message in [("typo", "no file or folder"), ("empty", "has no images"), ("bad.png", "no readable image")]:
         with pytest.raises(DataError, match=message):
             predict(run, tmp_path / given, out)
     with pytest.raises(DataError, match="trained on tensors"):

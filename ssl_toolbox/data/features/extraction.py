@@ -14,12 +14,12 @@ from tqdm import tqdm
 
 from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.distributed.leading import on_every_rank
-from ssl_toolbox.core.errors import ConfigError, DataError
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.precision import fastest_precision
 from ssl_toolbox.data.features.cache import Features, cached_features
 from ssl_toolbox.data.features.embedding import Embed, embed_all, in_bf16, is_close_enough
 from ssl_toolbox.data.features.reading import Reading
-from ssl_toolbox.data.images.decoding import ImageFiles
+from ssl_toolbox.data.images.decoding import ImageFiles, report_skipped
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.migrations.backbones import ordered_encoder_fingerprint
@@ -46,12 +46,15 @@ class ImageEncoder(Protocol):
 
 def encoder_pipeline(encoder: ImageEncoder, squash_beyond: float | None = None) -> list[dict[str, Any]]:
     """The pipeline that treats an image as `encoded` does."""
-    squash = dict(type="SquashElongated", size=encoder.image_size, beyond=squash_beyond)
+    size, normalize = encoder.image_size, dict(type="Normalize", mean=list(encoder.mean), std=list(encoder.std))
+    if squash_beyond == 1:
+        return [dict(type="Resize", size=[size, size], interpolation="bicubic"), normalize]
+    squash = [dict(type="SquashElongated", size=size, beyond=squash_beyond)] if squash_beyond else []
     return [
-        *([squash] if squash_beyond else []),
-        dict(type="Resize", size=encoder.image_size, interpolation="bicubic"),
-        dict(type="CenterCrop", size=encoder.image_size),
-        dict(type="Normalize", mean=list(encoder.mean), std=list(encoder.std)),
+        *squash,
+        dict(type="Resize", size=size, interpolation="bicubic"),
+        dict(type="CenterCrop", size=size),
+        normalize,
     ]
 
 
@@ -67,10 +70,7 @@ def encoded(source: Source, encoder: Callable[[], ImageEncoder], reading: Readin
     for name, samples in splits.items():
         first, end = torch.searchsorted(found.positions, torch.tensor([start, start + len(samples)])).tolist()
         lost = {samples.name(n - start): why for n, why in found.unreadable.items() if 0 <= n - start < len(samples)}
-        if first == end:
-            raise DataError(f"no {name} image is readable: {next(iter(lost.values()))}")
-        if lost:
-            logger.warning("Skipped %d %s images.%s", len(lost), name, "".join(f"\n  {why}" for why in lost.values()))
+        report_skipped(lost, len(samples), f"the {name} set")
         splits[name] = _with_items(samples.subset(found.positions[first:end] - start), found.values[first:end])
         unreadable, start = unreadable | lost, start + len(samples)
     return replace(source, **splits, pipelines={}, unreadable=unreadable)

@@ -27,28 +27,29 @@ class Reading:
             path = item if isinstance(item, str) else item.path
             image = load_image(path, at_least=2 * self.size, pixel_range=self.pixel_range)
         else:
-            image = _decoded(item).convert("RGB")
-        return squashed(image, self.size) if self._squashes(item, _header(item)) else image
+            image = (item.images[item.row] if isinstance(item, RecordImage) else as_image(item)).convert("RGB")
+        return squashed(image, self.size) if self._squashes(_header(item)) else image
 
     def treatment(self, item: Any) -> str:
-        """Empty for an opaque 8-bit image of ordinary shape, whose cached features serve under any settings."""
-        notes = ["squashed"] if self._squashes(item, header := _header(item)) else []
-        if header and (header.deep_grey or (self.pixel_range and header.deep_colour)):
-            notes.append(f"scaled by {self.pixel_range}")
-        if header and header.transparent:
-            notes.append("on white or black")
-        return ", ".join(notes)
+        """Empty for a plain 8-bit image that is not squashed, whose cached features serve under any settings."""
+        header = _header(item)
+        notes = {
+            "squashed": self._squashes(header),
+            f"scaled by {self.pixel_range}": header.deep_grey or (self.pixel_range and header.deep_colour),
+            "on white or black": header.transparent,
+            "if its last band is a mask": header.extra_band,
+            "in sRGB": header.own_colours,
+        }
+        return ", ".join(note for note, holds in notes.items() if holds)
 
-    def _squashes(self, item: Any, header: Header | None) -> bool:
+    def _squashes(self, header: Header) -> bool:
         """By a file's header, since a JPEG that is decoded at a reduced size has its sides rounded."""
-        if self.squash_beyond is None:
-            return False
-        return is_elongated((header.width, header.height) if header else _decoded(item).size, self.squash_beyond)
+        return self.squash_beyond is not None and is_elongated(header[:2], self.squash_beyond)
 
 
-def _header(item: Any) -> Header | None:
-    return item.header if isinstance(item, ImageFile) else header_of(item) if isinstance(item, str) else None
-
-
-def _decoded(item: Any) -> Image.Image:
-    return item.images[item.row] if isinstance(item, RecordImage) else as_image(item)
+def _header(item: Any) -> Header:
+    if isinstance(item, ImageFile):
+        return item.header or header_of(item.path)
+    if isinstance(item, RecordImage):
+        return header_of(item.images.names[item.row], item.images.content(item.row))
+    return header_of(item) if isinstance(item, str) else Header(*as_image(item).size)

@@ -3,14 +3,15 @@
 import contextlib
 import io
 import logging
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import torch
-from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageStat, JpegImagePlugin, TiffImagePlugin, UnidentifiedImageError
 from torch import Tensor
 from tqdm import tqdm
 
@@ -19,6 +20,7 @@ from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.extras import import_extra
 from ssl_toolbox.core.files import require_fetched
+from ssl_toolbox.data.images.colour import check_bands, in_srgb, without_extra_band
 from ssl_toolbox.data.images.deep_pixels import (
     PixelRange,
     colour_values,
@@ -40,6 +42,7 @@ IMAGE_SUFFIXES = (
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _HEIF_START = re.compile(rb".{4}ftyp(he[iv][cxms]|m[is]f1.{4,8}he[iv][cxms])", re.DOTALL)
 _FAINT = 16  # a standard deviation, in levels of 255
+_UNREADABLE_PERCENT = 5
 
 Result = TypeVar("Result")
 
@@ -54,18 +57,21 @@ def load_image(
 ) -> Image.Image:
     """The upright image in mode RGB (or L), as `flattened` makes it. Raises `DataError` if unreadable.
 
-    Images of more than 178,956,970 pixels, twice `PIL.Image.MAX_IMAGE_PIXELS`, are refused. `at_least` lets a JPEG
-    be decoded faster at a reduced size whose sides are no shorter than that. Given `content`, `path` only names it.
+    Beyond twice `PIL.Image.MAX_IMAGE_PIXELS`, a JPEG is read at half its size and other images are refused. `at_least`
+    lets any JPEG be decoded faster, at a size whose sides are no shorter. Given `content`, `path` only names it.
     """
     with open_image(path, content) as (image, file):
         in_deep_colour = is_deep_colour(image)
+        if image.width * image.height > _pixel_limit():
+            at_least = min(at_least or image.width, min(image.size) // 2)
         if at_least:
             image.draft(None, (at_least, at_least))
         image.load()
         with contextlib.suppress(Exception):  # broken metadata is no reason to lose the pixels
             ImageOps.exif_transpose(image, in_place=True)
+        image = without_extra_band(image)
         if in_deep_colour and pixel_range:
-            image = Image.merge(image.mode, scaled(colour_values(file), pixel_range).split() + image.split()[3:])
+            image.paste(Image.merge(image.mode, scaled(colour_values(file), pixel_range).split() + image.split()[3:]))
         return flattened(image, pixel_range).convert("L" if grayscale else "RGB")
 
 
@@ -74,29 +80,27 @@ def open_image(path: str | Path, content: bytes | None = None) -> Iterator[tuple
     """The image with only its header read, and its file. Whatever fails within becomes a `DataError`."""
     try:
         with open(path, "rb") if content is None else io.BytesIO(content) as file:
-            is_heif = _HEIF_START.match(file.read(24))  # phones also give such photos the ending .jpg
-            if is_heif:
-                import_extra("pillow_heif", "heic", "a HEIC photo").register_heif_opener()
-            yield Image.open(file, formats=("HEIF",) if is_heif else _FORMATS), file
+            check_bands(image := _opened(file))
+            yield image, file
     except ConfigError as error:
         raise DataError(f"cannot read the image {path}: {error}") from error
     except Exception as error:  # decoders raise nearly anything for a damaged file
         require_fetched(path)
-        raise DataError(f"cannot read the image {path}: {_reason(error)}. Replace or remove it.") from error
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise DataError(f"cannot read the image {path}: {reason}. Replace or remove it.") from error
 
 
 def flattened(image: Image.Image, pixel_range: PixelRange | None = None) -> Image.Image:
-    """In 8 bits and opaque: on white, or on black if white would hide the subject."""
+    """In 8 bits, in sRGB and opaque: on white, or on black if white would hide the subject."""
     if is_deep_grey(image):  # Pillow's `convert` would clip it to white
         values = grey_values(image)
         return scaled(values, pixel_range or own_range(image, values))
-    if not image.has_transparency_data:
-        return image.convert("RGB") if image.mode == "LAB" else image  # LAB has no direct way to grey
-    on_white = _on("white", image)
-    if (contrast := _contrast(on_white)) > _FAINT:
-        return on_white
-    on_black = _on("black", image)
-    return on_black if _contrast(on_black) > 8 * contrast else on_white
+    profile = image.info.get("icc_profile")
+    if image.has_transparency_data:
+        on_white = _on("white", image)
+        is_hidden = (contrast := _contrast(on_white)) <= _FAINT and _contrast(_on("black", image)) > 8 * contrast
+        image = _on("black", image) if is_hidden else on_white
+    return image.convert("RGB") if image.mode == "LAB" else in_srgb(image, profile)  # LAB has no direct way to grey
 
 
 class ImageFiles:
@@ -119,13 +123,23 @@ def find_unreadable(paths: Sequence[str | Path]) -> dict[int, str]:
     return _try_each(lambda position: load_image(paths[position], at_least=1), len(paths), "Checking images")
 
 
-def report_skipped(unreadable: dict[int, str], count: int, origin: str | Path) -> None:
-    """For a set that can do without some of its `count` images, but not without all."""
-    if len(unreadable) == count:
-        raise DataError(f"{origin} has no readable image: {unreadable[0]}")
+def report_skipped(unreadable: Mapping[Any, str], count: int, origin: str | Path) -> None:
+    """For a set that can do without a few of its `count` images."""
+    require_few_unreadable(unreadable, count, origin)
     if unreadable:
         listing = "".join(f"\n  {message}" for message in unreadable.values())
         logger.warning("%s: skipped %d of %d images.%s", origin, len(unreadable), count, listing)
+
+
+def require_few_unreadable(unreadable: Mapping[Any, str], count: int, origin: str | Path) -> None:
+    """Many such files are seldom a random part of a set, so the rest would not stand for it."""
+    if unreadable and len(unreadable) == count:
+        raise DataError(f"{origin} has no readable image: {next(iter(unreadable.values()))}")
+    if len(unreadable) > max(1, count * _UNREADABLE_PERCENT / 100):
+        raise DataError(
+            f"{origin}: at least {len(unreadable):,} of {count:,} images are unreadable, and only "
+            f"{_UNREADABLE_PERCENT}% may be skipped. For example, {next(iter(unreadable.values()))}"
+        )
 
 
 def require_readable(decode: Callable[[int], object], count: int) -> None:
@@ -135,7 +149,9 @@ def require_readable(decode: Callable[[int], object], count: int) -> None:
         raise DataError(next(iter(problems.values())) + also)
 
 
-def stack_images(paths: Sequence[str | Path], size: int, grayscale: bool = False) -> tuple[Tensor, dict[int, str]]:
+def stack_images(
+    paths: Sequence[str | Path], size: int, grayscale: bool = False, pixel_range: PixelRange | None = None
+) -> tuple[Tensor, dict[int, str]]:
     """The central squares as one uint8 tensor (N, C, size, size), and the unreadable files, whose rows stay black."""
     from torchvision.transforms import functional
 
@@ -143,8 +159,8 @@ def stack_images(paths: Sequence[str | Path], size: int, grayscale: bool = False
 
     def fill(position: int) -> None:
         # torchvision's own steps, so that the evaluation pipeline makes the same square of a new image.
-        image = functional.resize(load_image(paths[position], grayscale, at_least=4 * size), [size])
-        stack[position] = functional.pil_to_tensor(functional.center_crop(image, [size]))
+        image = load_image(paths[position], grayscale, at_least=4 * size, pixel_range=pixel_range)
+        stack[position] = functional.pil_to_tensor(functional.center_crop(functional.resize(image, [size]), [size]))
 
     return stack, _try_each(fill, len(paths), "Loading images")
 
@@ -173,20 +189,34 @@ def _try_each(decode: Callable[[int], object], count: int, title: str) -> dict[i
     return {position: str(error) for position, error in enumerate(each_or_error(discarding, count, title)) if error}
 
 
+def _opened(file: IO[bytes]) -> Image.Image:
+    if _HEIF_START.match(start := file.read(24)):  # phones also give such photos the ending .jpg
+        import_extra("pillow_heif", "heic", "a HEIC photo").register_heif_opener()
+        return Image.open(file, formats=("HEIF",))
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        file.seek(0)
+        jpeg = JpegImagePlugin.JpegImageFile(file) if start.startswith(b"\xff\xd8") else None
+        if jpeg is None or jpeg.width * jpeg.height > 2 * _pixel_limit():
+            raise ValueError(f"it has more than {_pixel_limit():,} pixels") from None
+        return jpeg
+    except UnidentifiedImageError:
+        if start[:4] in TiffImagePlugin.PREFIXES:
+            raise ValueError("it is damaged, or its bands cannot be shown as grey or RGB") from None
+        raise ValueError(f"it is not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file") from None
+
+
+def _pixel_limit() -> float:
+    return 2 * (Image.MAX_IMAGE_PIXELS or math.inf)
+
+
 def _on(background: str, image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA")).convert("RGB")
 
 
 def _contrast(image: Image.Image) -> float:
     return max(ImageStat.Stat(image).stddev)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return f"it is not a {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]} file"
-    if isinstance(error, Image.DecompressionBombError):
-        return f"it has more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
-    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def require_unreadable_everywhere(readable_here: Sequence[object]) -> None:

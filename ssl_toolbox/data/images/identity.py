@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ssl_toolbox.core.errors import DataError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.images.colour import may_have_extra_band, srgb_transform
 from ssl_toolbox.data.images.decoding import open_image
 from ssl_toolbox.data.images.deep_pixels import is_deep_colour, is_deep_grey
 
@@ -23,9 +24,11 @@ _SETTLED_NS = 2 * 10**9  # within a tick of the file system's clock, a file can 
 class Header(NamedTuple):
     width: int
     height: int
-    deep_grey: bool
-    deep_colour: bool
-    transparent: bool
+    deep_grey: bool = False
+    deep_colour: bool = False
+    transparent: bool = False
+    extra_band: bool = False
+    own_colours: bool = False  # by a profile other than sRGB
 
 
 class ImageFile(NamedTuple):
@@ -42,9 +45,11 @@ def content_key(path: str | os.PathLike[str]) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
 
 
-def header_of(path: str) -> Header:
-    with open_image(path) as (image, _):
-        return Header(*image.size, is_deep_grey(image), is_deep_colour(image), image.has_transparency_data)
+def header_of(path: str, content: bytes | None = None) -> Header:
+    with open_image(path, content) as (image, _):
+        bands = image.has_transparency_data, may_have_extra_band(image)
+        own_colours = srgb_transform(image.info.get("icc_profile")) is not None
+        return Header(*image.size, is_deep_grey(image), is_deep_colour(image), *bands, own_colours)
 
 
 def is_unchanged(file: ImageFile) -> bool:
@@ -62,7 +67,7 @@ def identify_files(paths: Sequence[str], memo: Path, keep: bool = True) -> list[
     files, kept = [], {}
     for path in tqdm(paths, desc="Checking images", unit=" images", delay=1, disable=None):
         stamp = _stamp(path)
-        if stamp and (entry := known.get(path)) and entry[0] == stamp:
+        if stamp and (entry := known.get(path)) and entry[0] == stamp and len(entry[2]) == len(Header._fields):
             file = ImageFile(path, entry[1], Header(*entry[2]))
         else:
             file = _read(path)

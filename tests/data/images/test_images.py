@@ -1,12 +1,13 @@
 import io
+import struct
 import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.images.decoding import find_unreadable, load_image, stack_images
+from ssl_toolbox.data.images.decoding import find_unreadable, load_image, report_skipped, stack_images
 from ssl_toolbox.data.preprocessing import as_image
 
 
@@ -119,3 +120,60 @@ def test_heic_opens_with_its_extra_whatever_the_ending(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(DataError, match=r"phone\.jpg: a HEIC photo needs .*\[heic\]"):
         load_image(tmp_path / "phone.jpg")
+
+
+@pytest.mark.parametrize("infrared", [np.arange(64), np.zeros(64), np.arange(64) * 4 % 200, np.arange(64) * 9])
+def test_a_fourth_band_that_is_no_mask_leaves_the_colours_alone(tmp_path, infrared):
+    colours = np.random.default_rng(0).integers(0, 255, (8, 8, 3), np.uint8)
+    bands = np.dstack([colours, infrared.clip(0, 255).reshape(8, 8).astype(np.uint8)])
+    Image.fromarray(bands).save(tmp_path / "tile.tif")
+    with Image.open(tmp_path / "tile.tif") as opened:
+        for seen in (load_image(tmp_path / "tile.tif"), as_image(opened), as_image(bands)):
+            assert np.array_equal(seen, colours)
+
+
+def test_a_mask_in_a_tiff_is_transparency(tmp_path):
+    image = Image.new("RGBA", (8, 8))
+    image.paste((0, 0, 0, 255), (2, 2, 6, 6))
+    image.save(tmp_path / "icon.tif")
+    assert np.asarray(load_image(tmp_path / "icon.tif", grayscale=True))[[0, 4], [0, 4]].tolist() == [255, 0]
+
+
+def test_bands_that_are_not_colours_are_refused_and_overviews_are_not(tmp_path):
+    band = Image.new("L", (8, 8), 9)
+    band.save(tmp_path / "pages.tif", save_all=True, append_images=[band, band])
+    band.save(tmp_path / "pyramid.tif", save_all=True, append_images=[band.reduce(2)])
+    band.convert("RGB").save(tmp_path / "bands.tif")
+    is_rgb, is_grey = (struct.pack("<HHIH", 262, 3, 1, photometric) for photometric in (2, 1))
+    (tmp_path / "bands.tif").write_bytes((tmp_path / "bands.tif").read_bytes().replace(is_rgb, is_grey))
+    for name in ("pages.tif", "bands.tif"):
+        with pytest.raises(DataError, match=r"tif: .*bands"):
+            load_image(tmp_path / name)
+    assert np.array_equal(load_image(tmp_path / "pyramid.tif", grayscale=True), band)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_a_colour_profile_is_applied_once(tmp_path, name):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    red_is_blue = srgb.replace(b"rXYZ", b"swap").replace(b"bXYZ", b"rXYZ").replace(b"swap", b"bXYZ")
+    for profile, colour in ((red_is_blue, (30, 100, 200)), (srgb, (200, 100, 30)), (b"broken", (200, 100, 30))):
+        Image.new("RGB", (8, 8), (200, 100, 30)).save(tmp_path / name, icc_profile=profile)
+        with Image.open(tmp_path / name) as opened:
+            for seen in (as_image(load_image(tmp_path / name)), as_image(opened)):
+                assert seen.getpixel((4, 4)) == pytest.approx(colour, abs=2)
+
+
+def test_a_jpeg_beyond_the_pixel_limit_is_read_at_half_its_size(tmp_path, monkeypatch):
+    Image.new("RGB", (160, 120), (10, 200, 30)).save(tmp_path / "phone.jpg")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 9000)
+    assert [load_image(tmp_path / "phone.jpg", at_least=side).size[0] for side in (None, 500, 30)] == [80, 80, 40]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 4000)
+    with pytest.raises(DataError, match="more than 8,000 pixels"):
+        load_image(tmp_path / "phone.jpg")
+
+
+@pytest.mark.parametrize(("most", "count"), [(0, 1), (1, 12), (1, 39), (50, 1000)])
+def test_one_unreadable_image_or_a_twentieth_may_be_skipped(most, count):
+    report_skipped(dict.fromkeys(range(most), "a.png is damaged"), count, "photos")
+    with pytest.raises(DataError, match=r"photos.*a\.png is damaged"):
+        report_skipped(dict.fromkeys(range(most + 1), "a.png is damaged"), count, "photos")

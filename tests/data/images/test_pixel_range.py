@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ssl_toolbox import ConfigError, build_dataset
+from ssl_toolbox import DataError, build_dataset
 from ssl_toolbox.data.images import pixel_range
 from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.images.pixel_range import measure_range
@@ -39,12 +39,31 @@ def test_a_dark_image_stays_darker_than_a_bright_one(tmp_path):
     (tmp_path / "a").mkdir()
     written(tmp_path / "a", RAMP.astype("u2") * 16, RAMP.astype("u2") * 4, np.dstack([RAMP * 8] * 3).astype("u2"))
     section = {"type": "ImageFolder", "root": tmp_path}
-    data = build_dataset(section | {"pixel_range": "auto"})
+    data = build_dataset(section)
     assert data.preprocessing["pixel_range"] == [0, 4095]
     assert [np.max(data.splits["labeled"].input(n)) for n in range(3)] == [254, 64, 127]
-    assert "pixel_range" not in build_dataset(section).preprocessing
-    with pytest.raises(ConfigError, match="without preload"):
-        build_dataset(section | {"pixel_range": "auto", "preload": True})
+    preloaded = build_dataset(section | {"preload": True, "image_size": 16})
+    assert preloaded.splits["labeled"].items.amax((1, 2, 3)).tolist() == [254, 64, 127]
+    assert preloaded.preprocessing["pixel_range"] == [0, 4095]
+
+
+@pytest.mark.parametrize(("stored", "brightest"), [({}, 16), ({"pixel_range": [0, 8160]}, 128)])
+def test_a_checkpoint_keeps_its_range_or_its_lack_of_one(tmp_path, stored, brightest):
+    (tmp_path / "a").mkdir()
+    written(tmp_path / "a", RAMP.astype("u2") * 16)
+    data = build_dataset({"type": "ImageFolder", "root": tmp_path}, checkpoint={"preprocessing": stored})
+    assert np.max(data.splits["labeled"].input(0)) == brightest
+
+
+@pytest.mark.parametrize(("train", "test"), [(16, 257), (257, 16)])
+def test_a_test_set_of_another_depth_is_refused(tmp_path, train, test):
+    for split, scale in (("train", train), ("test", test)):
+        (tmp_path / split / "a").mkdir(parents=True)
+        written(tmp_path / split / "a", RAMP.astype("u2") * scale)
+    section = {"type": "ImageFolder", "root": tmp_path}
+    with pytest.raises(DataError, match=r"the test images have values .* 'data pixel_range \["):
+        build_dataset(section)
+    build_dataset(section | {"pixel_range": [0, 65535]})
 
 
 def test_8_bit_images_are_not_decoded_for_it(tmp_path, monkeypatch):
