@@ -17,6 +17,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError, UserError
 from ssl_toolbox.core.outputs import check_replaceable
 from ssl_toolbox.data.features.extraction import extracted, fastest_embed, seconds_per_image
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images.decoding import report_skipped
 from ssl_toolbox.data.images.identity import ImageFile
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.engine.hardware.kernels import configured_device
@@ -68,7 +69,7 @@ def try_backbones(data: Any, out: str | Path, names: Sequence[str], **arguments:
         sample, trials = _Sample(project), []
         with configured_device(project.config["train"]) as device:
             for name, size in [(collection.model["backbone"], collection.model["image_size"]), *candidates]:
-                encoder = encoder_for(name, size, collection.count, device)
+                encoder = encoder_for(name, size, collection.count, device, collection.is_oblong)
                 logger.info("Trying %s, pretrained, at %d px.", name, encoder.image_size)
                 trials.append(sample.trial(name, encoder))
         write_csv(
@@ -109,8 +110,7 @@ class _Sample:
         found = extracted(images, lambda: encoder, reading, may_reduce)
         if found.unreadable and self._first:
             raise DataError(f"an image has changed during the trial: {next(iter(found.unreadable.values()))}")
-        if found.unreadable:
-            logger.warning("Skipped %d unreadable images, which fit will name.", len(found.unreadable))
+        report_skipped(found.unreadable, len(images), "the labelled images")
         self.rows = rows = self.rows[found.positions.numpy()]
         groups = None if collection.groups is None else collection.groups[rows]
         classifier = clone(self._project.classifier)

@@ -17,7 +17,9 @@ from ssl_toolbox.core.config.relocation import WRITTEN_IN
 from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, TrainingError
 from ssl_toolbox.core.files import remove
 from ssl_toolbox.core.outputs import made_folder
+from ssl_toolbox.data.features.extraction import encoder_pipeline
 from ssl_toolbox.data.images.identity import is_unchanged
+from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.data.splits import validation_mask
 from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.data.tables.spreadsheets import write_csv
@@ -34,6 +36,7 @@ from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project.findings import Tuning
 from ssl_toolbox.project.folder import FINETUNING, VALIDATION
 from ssl_toolbox.project.frozen import ROWS_AT_ONCE, SavedModel, ood_sample, save_frozen
+from ssl_toolbox.project.mirroring import may_mirror
 from ssl_toolbox.project.recipe import FINETUNE_BATCH, finetuning_recipe
 from ssl_toolbox.project.settings import ProjectSettings
 from ssl_toolbox.project.solving import Result
@@ -42,8 +45,8 @@ logger = logging.getLogger(__name__)
 
 _ONE_LABEL_IN, _FEWEST_LABELS, _MOST_LABELS = 5, 10, 2000
 _UNSCORED = (
-    "There are too few labels, or groups of them, to keep any for validation. Nothing checks the tuned model, "
-    "and any estimate is of the frozen one, which may be better. Label more images, or use --finetune 0."
+    "There are too few labels, or groups of them, to keep any for validation. So the tuned model has no estimate, "
+    "and the frozen one may be better. Label more images, or use --finetune 0."
 )
 
 
@@ -53,7 +56,10 @@ def save_finetuned(frozen: dict[str, Any], settings: ProjectSettings, result: Re
     scored = validation_labels(solution, frozen["seed"])
     withheld = result.rows[torch.isin(solution.cv_groups, solution.cv_groups[scored]).numpy()]
     batches = (len(result.rows) - len(withheld)) // (FINETUNE_BATCH * (1 if solution.is_labeled.all() else 2))
-    recipe = finetuning_recipe(frozen, result.collection.encoder, settings.finetune, batches, settings.overrides)
+    data = frozen["data"] if "flip" in frozen["data"] else frozen["data"] | {"flip": _may_mirror(result, solution)}
+    recipe = finetuning_recipe(
+        frozen | {"data": data}, result.collection.encoder, settings.finetune, batches, settings.overrides
+    )
     if len(scored):
         recipe["data"]["corrections"] = [
             *frozen["data"].get("corrections", ()),
@@ -85,7 +91,7 @@ def save_finetuned(frozen: dict[str, Any], settings: ProjectSettings, result: Re
     rows = torch.cat([sample, (~solution.is_labeled).nonzero()[:, 0]]).unique()
     logger.info("Passing %s images through the tuned model, to calibrate it and to predict.", f"{len(rows):,}")
     (features, logits), sampled = _outputs(predictor, result, rows), torch.searchsorted(rows, sample)
-    temperature, estimate, coverage = 1.0, solution.estimate, []
+    temperature, estimate, coverage = 1.0, None, []  # the frozen model's estimate is not this one's
     with plain_torch():
         if paired:
             usual = logits[solution.in_distribution[rows]]
@@ -117,6 +123,16 @@ def validation_labels(solution: Solution | SetSolution, seed: int) -> Tensor:
     except ConfigError:  # too much would have to go for every class to keep a label
         return rows[:0]
     return kept if len(kept) >= _FEWEST_LABELS and len(solution.labels[kept].unique(dim=0)) > 1 else rows[:0]
+
+
+def _may_mirror(result: Result, solution: Solution | SetSolution) -> bool:
+    collection, encoder = result.collection, result.collection.encoder
+    pipeline = encoder_pipeline(encoder, collection.section["squash_beyond"])
+    return may_mirror(
+        lambda batch: solution.model.logits(encoder(batch.to(collection.device)).cpu()),
+        Preprocessing(pipeline, "RGB", None, collection.pixel_range),
+        *(collection.paths, result.labels, result.table),
+    )
 
 
 def _train(recipe: dict[str, Any], result: Result, withheld: np.ndarray, stage: Path) -> training.Result:

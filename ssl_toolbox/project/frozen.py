@@ -66,7 +66,7 @@ def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str
         model = config["model"] | {"image_size": collection.encoder.image_size, "depths": layers}
         if result.solution and result.solution.layers_used < len(layers):
             model["blocks"] = layers[result.solution.layers_used - 1]
-    data = {key: value for key, value in data.items() if value or key in ("classes", "class_numbers")}
+    data = {key: value for key, value in data.items() if value or key in ("classes", "class_numbers", "flip")}
     return config | {"data": data, "model": model, WRITTEN_IN: home}
 
 
@@ -124,7 +124,8 @@ def ood_sample(solution: Solution | SetSolution) -> tuple[Tensor, Tensor]:
 
 def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict[str, Any]:
     """As a run's metrics: the figures of the last of "val" and "test", with those of the first as its history."""
-    collection, metrics = result.collection, {"step": 0, "seed": recipe["seed"], "checkpoint": LATEST}
+    collection, run = result.collection, {"step": 0, "seed": recipe["seed"], "checkpoint": LATEST}
+    metrics = run
     usual = "MultiLabel" if collection.multi_label else "Classification"
     evaluator = EVALUATORS.build(recipe["evaluation"]["evaluator"] or usual, "evaluation.evaluator")
     for split, text_of in result.labels.evaluated.items():
@@ -135,6 +136,8 @@ def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict
         )
         rows = {name: each.cpu() for name, each in evaluator.collect(evaluator.predict(network, batch), batch).items()}
         figures = {name: float(value) for name, value in evaluator.compute(rows, Samples(features, targets)).items()}
-        metrics = {"history": [{"step": 0, **figures}], **metrics, **figures, "split": split}
+        if unscored := sum(row in collection.unreadable for row in collection.evaluated[split][1]):
+            figures["unscored"] = unscored
+        metrics = {"history": metrics.get("history", [{"step": 0, **figures}]), **run, **figures, "split": split}
         metrics["main_metric"] = evaluator.main_metric
     return metrics

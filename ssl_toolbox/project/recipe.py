@@ -21,17 +21,27 @@ from ssl_toolbox.trainers import build_trainer
 
 # Each rung offers sizes for patches of 14 and of 16. Accuracy rises with size, and so does time, as its square.
 SIZE_LADDER = ((224,), (154, 160), (112, 128))
+OBLONG_LADDER = (*SIZE_LADDER[:2], (140, 144))  # any smaller, and squashing a photo costs accuracy
 PIXELS_PER_CORE = 50_000_000  # about three minutes of a small vision transformer
 FINETUNE_EPOCHS, FINETUNE_BATCH = 5, 16
 LORA_RANK, LORA_RATE = 16, 5e-4
-READING_KEYS = ("nested", "unsorted", "label_column", "exact_labels", "encoding")
+READING_KEYS = (
+    "nested",
+    "unsorted",
+    "label_column",
+    "group_column",
+    "split_column",
+    "sheet",
+    "exact_labels",
+    "encoding",
+)
 
 # The overrides that the estimate allows for: the classifier reads them, or they do not shape the model.
 _OF_FROZEN_MODEL = (
     *("seed", "custom_imports", "log", "train device", "train deterministic", "train tf32", "evaluation evaluator"),
     *(f"train trainer {key}" for key in ("clean", "propagate", "neighbors", "hops", "lambda_u", "balance")),
     *(f"data {key}" for key in (*READING_KEYS, "root", "unlabeled", "val", "test", "num_workers")),
-    *(f"data {key}" for key in ("feature_precision", "pixel_range", "squash_beyond")),
+    *(f"data {key}" for key in ("feature_precision", "pixel_range", "squash_beyond", "flip")),
 )
 _OF_FLAGS = tuple(
     f"model {key}" for key in ("type", "backbone", "image_size", "finetune", "depths", "blocks", "widths")
@@ -95,13 +105,16 @@ def check_overrides(overrides: str, finetune: int | str, out: Path) -> None:
         )
 
 
-def encoder_for(backbone: str, image_size: int | None, count: int, device: torch.device) -> Encoder:
+def encoder_for(
+    backbone: str, image_size: int | None, count: int, device: torch.device, oblong: bool = False
+) -> Encoder:
     """The backbone, read at four layers, by default at the largest size that `count` images afford.
 
     The choice goes by the number of cores, not by a timing, so that a second run finds the first one's features.
     """
     budget = PIXELS_PER_CORE * {"cpu": usable_cores(), "mps": 40}.get(device.type, 1000)
-    rung = next((sizes for sizes in SIZE_LADDER if count * sizes[0] ** 2 <= budget), SIZE_LADDER[-1])
+    ladder = OBLONG_LADDER if oblong else SIZE_LADDER
+    rung = next((sizes for sizes in ladder if count * sizes[0] ** 2 <= budget), ladder[-1])
     fitting = (encoder for size in rung if (encoder := at_size(backbone, size)))
     encoder = (image_size is None and next(fitting, None)) or load_encoder(backbone, image_size)
     encoder.read_layers(encoder.usual_layers())
@@ -118,11 +131,15 @@ def at_size(backbone: str, image_size: int, fetch_weights: bool = True) -> Encod
         return None
 
 
-def training_pipelines(encoder: Encoder, squash_beyond: float | None, least_area: float = 0.5) -> dict[str, Any]:
-    """The `data` keys with which a backbone trains on crops, and is evaluated as its cached features are."""
-    evaluation = encoder_pipeline(encoder, squash_beyond)
-    crop = dict(type="RandomResizedCrop", size=encoder.image_size, scale=[least_area, 1.0], interpolation="bicubic")
-    view = [*evaluation[: bool(squash_beyond)], crop, dict(type="RandomHorizontalFlip"), evaluation[-1]]
+def training_pipelines(encoder: Encoder, flip: bool, squash_beyond: float | None = 1) -> dict[str, Any]:
+    """The `data` keys with which a backbone trains, and is evaluated as its cached features are.
+
+    Half the views shrink the picture and shift it. A crop would cut off whatever tells the class from near a side.
+    """
+    *framing, normalize = evaluation = encoder_pipeline(encoder, squash_beyond)
+    zoom_out = dict(type="RandomZoomOut", side_range=[1.0, 1.3], fill=[124, 116, 104])
+    mirror = [dict(type="RandomHorizontalFlip")] * flip
+    view = [*framing, zoom_out, encoder_pipeline(encoder, 1)[0], *mirror, normalize]
     loading = {"eval_batch_size": 32, "num_workers": min(8, usable_cores() // 4)}
     return {"labeled_pipelines": [view], "unlabeled_pipelines": [view], "eval_pipeline": evaluation, **loading}
 
@@ -143,7 +160,7 @@ def finetuning_recipe(
         model, rates = model | {"lora": {"rank": LORA_RANK}}, dict[str, Any](lr=LORA_RATE)
     else:
         model, rates = model | {"blocks": None}, dict(lr=2e-3, lr_multipliers={"encoder.": 0.01})
-    pipelines = training_pipelines(encoder, frozen["data"].get("squash_beyond"), 0.7 if blocks == "lora" else 0.5)
+    pipelines = training_pipelines(encoder, bool(frozen["data"].get("flip")), frozen["data"].get("squash_beyond"))
     outline = {
         **frozen,
         "data": {**frozen["data"], **pipelines, "batch_size": FINETUNE_BATCH, "mu": 1},
@@ -157,13 +174,21 @@ def finetuning_recipe(
     recipe = load_config(outline, "|".join(_among(overrides, (*_OF_FLAGS, *_OF_LABELS), inverted=True)))
     for key in ("cache_features", "squash_beyond", "feature_precision"):  # those are for the frozen features
         recipe["data"].pop(key, None)
-    check_section(recipe["data"])
+    check_training_data(recipe["data"])
     build_trainer(recipe["train"]["trainer"])
     ungrouped = {key: value for key, value in recipe["optimizer"].items() if key != "lr_multipliers"}
     build_scheduler(
         recipe["scheduler"], build_optimizer(ungrouped, torch.nn.Linear(1, 1)), recipe["train"]["total_steps"]
     )
     return recipe
+
+
+def check_training_data(section: Mapping[str, Any]) -> None:
+    check_section(section)
+    if section.get("preload"):
+        raise ConfigError(
+            "keeps only central squares, and this model sees whole pictures. Set it to False.", "data.preload"
+        )
 
 
 def _among(overrides: str, keys: tuple[str, ...], inverted: bool = False) -> list[str]:

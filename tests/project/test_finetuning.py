@@ -127,7 +127,8 @@ def test_too_few_labels_are_said_before_training(home, options, tmp_path, caplog
     result = fit(home / "test", tmp_path, finetune=1, overrides=f"{SHORT}|data feature_precision fp32", **options)
     assert caplog.text.index("too few labels, or groups") < caplog.text.index("Fine-tuning comes next")
     assert (result.findings.tuning, result.findings.coverage) == (None, [])
-    assert "Nothing checks the tuned model" in result.findings.notices[0]
+    assert "the tuned model has no estimate" in result.findings.notices[0]
+    assert result.findings.estimate is None
 
 
 def test_sets_of_labels_are_scored_too_and_a_later_round_follows(options, tmp_path):

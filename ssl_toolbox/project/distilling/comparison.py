@@ -55,7 +55,8 @@ def compared(
 
 def log_comparison(figures: Mapping[str, Any]) -> None:
     if figures["scored"]:
-        logger.info("Scored on %s images: %s.", f"{figures['scored']:,}", _SCORED_ON[figures["scored_on"]])
+        lacking = f", without {figures['unscored']:,} unreadable" if figures["unscored"] else ""
+        logger.info("Scored on %s images%s: %s.", f"{figures['scored']:,}", lacking, _SCORED_ON[figures["scored_on"]])
     else:
         logger.warning("There are too few labels to keep any from the student. Give --test to measure its accuracy.")
     if figures["scored"] and figures["scored_on"] == "labels":

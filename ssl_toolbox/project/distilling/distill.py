@@ -40,6 +40,7 @@ from ssl_toolbox.project.distilling.recipe import (
 )
 from ssl_toolbox.project.distilling.split import DistillationSplit, split_of
 from ssl_toolbox.project.folder import link_best
+from ssl_toolbox.project.mirroring import may_mirror
 from ssl_toolbox.project.project import Project
 
 logger = logging.getLogger(__name__)
@@ -83,8 +84,10 @@ def distill(
             raise DataError(f"{run} has no model yet. Label images of two classes, and run fit again.")
         with RunFolder(out):
             earlier, teacher = folder.earlier_recipe(out), load(run, device=device)
-            outline = student_outline(str(student), image_size, teacher)
+            if project.collection.evaluated:
+                project.collection.features  # noqa: B018 (they show which test images are unreadable)
             split = split_of(project, teacher, seed)
+            outline = student_outline(str(student), image_size, teacher, _flip(project, teacher, overrides))
             key = teacher_key(read_checkpoint_teacher(run, teacher.classes))
 
             steps = earlier["train"]["total_steps"] if earlier else usual_steps(split)
@@ -110,11 +113,23 @@ def distill(
         with RunFolder(out) as finished:
             messages.copy_to(finished.log)
             figures = _calibrated_and_compared(result.checkpoint, recipe, split, teacher)
+            rows = project.collection.evaluated.get(split.scored_on, ("", ()))[1]
+            figures["unscored"] = sum(row in project.collection.unreadable for row in rows)
             if result.metrics.get("best", {}).get("step") == result.metrics["step"]:
                 link_best(out)
             finished.write_metrics(metrics := result.metrics | {"distillation": figures})
             log_comparison(figures)
     return Result(out, result.checkpoint, metrics)
+
+
+def _flip(project: Project, teacher: Predictor, overrides: str) -> bool:
+    """As the overrides say, or the project's, or else as the teacher's answers allow."""
+    if (flip := load_config({"data": project.config["data"]}, overrides)["data"].get("flip")) is not None:
+        return bool(flip)
+    table = project.saved_table(labels := project.labels()) or project.solve().table
+    return may_mirror(
+        lambda batch: teacher.run(batch).logits, teacher.preprocessing, project.collection.paths, labels, table
+    )
 
 
 def _write_teacher_cache(path: Path, recipe: Mapping[str, Any], teacher: Predictor, key: str) -> None:

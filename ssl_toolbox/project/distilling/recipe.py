@@ -14,7 +14,7 @@ from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.models.encoders.loading import load_encoder
 from ssl_toolbox.project.distilling.split import DistillationSplit
-from ssl_toolbox.project.recipe import training_pipelines
+from ssl_toolbox.project.recipe import check_training_data, training_pipelines
 from ssl_toolbox.project.settings import backbone_name
 
 TAUGHT, SCORED, TEACHER_CACHE = "taught.csv", "held_out.csv", "teacher.npz"
@@ -22,15 +22,14 @@ EPOCHS, FEWEST_STEPS, BATCH = 15, 200, 64
 _WARM_UP_STEPS, _FEWEST_TIMED, _MOST_TIMED, _TIMED_SECONDS = 2, 3, 50, 3.0
 
 
-def student_outline(name: str, image_size: int | None, teacher: Predictor) -> dict[str, Any]:
-    """The `model` section and the pipelines. The student frames an image as the teacher does, in its own statistics."""
+def student_outline(name: str, image_size: int | None, teacher: Predictor, flip: bool) -> dict[str, Any]:
+    """The `model` section and the pipelines. The student sees whole pictures, in its own statistics."""
     name = backbone_name(name)
     try:
         encoder = load_encoder(name, teacher.config["model"]["image_size"] if image_size is None else image_size)
     except ConfigError as error:
         raise ConfigError(error.problem, "--image-size" if error.key == "image_size" else "--student") from error
-    beyond = next((step["beyond"] for step in teacher.preprocessing.specs if step["type"] == "SquashElongated"), None)
-    data = training_pipelines(encoder, beyond)
+    data = training_pipelines(encoder, flip)
     if teacher.preprocessing.pixel_range:
         data["pixel_range"] = list(teacher.preprocessing.pixel_range)
     if teacher.multi_label:
@@ -59,7 +58,7 @@ def student_recipe(
         "mu": mu,
     }
     trainer = dict(type="KD", cache=str(out / TEACHER_CACHE), T=2.0, alpha=0.75)
-    recipe = {
+    recipe: dict[str, Any] = {
         "seed": seed,
         "model": outline["model"],
         "data": data | outline["data"],
@@ -73,7 +72,9 @@ def student_recipe(
         "ckpt": {"minutes": 5.0, "keep": 1},
         "log": {"interval": max(1, steps // 20), "tensorboard": False},
     }
-    return load_config(recipe, overrides)
+    recipe = load_config(recipe, overrides)
+    check_training_data(recipe["data"])
+    return recipe
 
 
 def seconds_per_step(recipe: dict[str, Any]) -> float:
