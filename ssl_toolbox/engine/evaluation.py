@@ -73,9 +73,10 @@ class Evaluation:
     ) -> dict[str, float]:
         """The figures of a split's sets. Their plots go into a folder as PNGs, or to a function, on the first rank."""
         show = partial(_save_plots, folder=plots_into) if isinstance(plots_into, Path) else plots_into
+        unscored = self.data.unscored.get(split)
+        figures, mains = dict[str, float]({"unscored": unscored} if unscored else {}), []
         if not self._has_names:
-            return self._score(network, self.sets[split][OWN], show, "")
-        figures, mains = dict[str, float](), []
+            return self._score(network, self.sets[split][OWN], show, "") | figures
         for name, eval_set in self.sets[split].items():
             own = self._score(network, eval_set, show, f"{name}_")
             figures |= {f"{name}/{figure}": value for figure, value in own.items()}

@@ -71,6 +71,7 @@ class Experiment:
                 world_size=collectives.world_size(),
                 eval_step=train.eval_interval,
                 encoder=cache(self._whole_encoder),
+                checkpoint=resuming if isinstance(resuming, dict) else None,
             )
             self.evaluation = Evaluation(self.data, self.settings.evaluation, device)
             self.trainer = build_trainer(

@@ -39,10 +39,7 @@ def evaluate(
         require_replacements(stored, ["datasets", "evaluators"])
         with configured_device(config["train"]) as device, collectives.process_group(device):
             network = place(stored_network(stored, config), device)
-            section = dict(config["data"])
-            if section.get("pixel_range") in (None, "auto"):  # other images would measure another one
-                section["pixel_range"] = stored.get("preprocessing", {}).get("pixel_range")
-            data = build_dataset(section, config["seed"], encoder=lambda: encoder_of(network))
+            data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network), checkpoint=stored)
             if data.multi_label != is_multi_label(stored):
                 several, one = ("data", "model") if data.multi_label else ("model", "data")
                 raise DataError(f"the {several} is multi-label, but the {one} is not. Check data.multi_label.")

@@ -65,7 +65,7 @@ def dump(
         configured_device(config["train"]) as device,
     ):
         network = place(_one_of(stored_network(stored, config)), device)
-        data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network))
+        data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network), checkpoint=stored)
         if split not in data.splits:
             raise ConfigError(f"the data has no '{split}' samples. {suggest(split, data.splits)}", "--split")
         own_identities = data.unseen_test_classes and split in ("val", "test")

@@ -16,7 +16,7 @@ from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.core.outputs import made_folder
 from ssl_toolbox.data.faces import alignment
 from ssl_toolbox.data.faces.landmarks import has_landmarks, read_landmarks
-from ssl_toolbox.data.images.decoding import each_or_error, load_image
+from ssl_toolbox.data.images.decoding import each_or_error, load_image, report_skipped
 from ssl_toolbox.data.recordio.folder import CLASSES_SUFFIX, PROPERTY, TRAIN
 from ssl_toolbox.data.recordio.writer import identity_records, write_records
 from ssl_toolbox.data.sources.origins import read_splits
@@ -112,15 +112,15 @@ class _Packing:
 
     def images(self) -> Iterator[tuple[int, bytes]]:
         results = each_or_error(lambda n: self._encode(self.order[n]), len(self.order), "Packing images")
+        unreadable = {}
         for row, result in zip(self.order, results, strict=True):
             if isinstance(result, DataError):
-                logger.warning("Skipped: %s", result)
+                unreadable[row] = str(result)
                 continue
             self.packed.append(record := self.records[row])
             self.sizes[result[1]] += 1
             yield self.classes.setdefault(record.label, len(self.classes)), result[0]
-        if not self.packed:
-            raise DataError(f"{self.origin} has no readable image. Check the files.")
+        report_skipped(unreadable, len(self.order), self.origin)
 
     def _encode(self, row: int) -> tuple[bytes, tuple[int, int]]:
         path = self.records[row].path

@@ -125,13 +125,15 @@ def _of_run(
 def _by_features(
     config: dict[str, Any], corrections: Sequence[str | Path], backbone: str | None, image_size: int | None
 ) -> list[LabelIssue]:
-    section = {key: value for key, value in config["data"].items() if "pipeline" not in key and key != "test"}
+    section = {
+        key: value for key, value in config["data"].items() if "pipeline" not in key and key not in ("test", "preload")
+    }
     section["corrections"], seed = [*as_list(section.get("corrections")), *as_list(corrections)], config["seed"]
     with configured_device(config["train"]) as device, launcher.acting_alone():
         data, widths = listing(section, seed), None
         if section["type"] != "Features":
             count, name = len(data.splits["unlabeled"]), backbone_name(backbone or DEFAULT_BACKBONE)
-            encoder, cached = encoder_for(name, image_size, count, device), {"cache_features": True}
+            encoder, cached = encoder_for(name, image_size, count, device), {"cache_features": True, "squash_beyond": 1}
             data = build_dataset({"feature_precision": "auto"} | section | cached, seed, encoder=lambda: encoder)
             widths = encoder.widths
     if (labeled := data.splits.get("labeled")) is None or len(labeled.labels.unique(dim=0)) < 2:

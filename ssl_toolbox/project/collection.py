@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,8 +17,9 @@ from ssl_toolbox.core.distributed.leading import on_every_rank
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.features.extraction import extracted
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.images.decoding import report_skipped, require_few_unreadable
 from ssl_toolbox.data.images.identity import ImageFile, identify_files
-from ssl_toolbox.data.images.pixel_range import choose_range
+from ssl_toolbox.data.images.pixel_range import choose_range, require_suitable
 from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_images, scorable, warn_of_leaks
 from ssl_toolbox.data.sources.features import read_vectors
 from ssl_toolbox.data.sources.origins import Split, read_splits
@@ -25,6 +27,7 @@ from ssl_toolbox.data.tables.folders import folder_classes
 from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.rows import Record, names_in
 from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
+from ssl_toolbox.data.transforms.squash import is_elongated
 from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.models.encoders.class_names import NameReader
 from ssl_toolbox.models.encoders.interface import Encoder
@@ -91,16 +94,33 @@ class Collection:
 
     @cached_property
     def pixel_range(self) -> tuple[float, float] | None:
-        headers = ((file.path, file.header) for file in self.files[: self.count])
-        deep = [path for path, header in headers if header and (header.deep_grey or header.deep_colour)]
-        return choose_range(deep, wanted) if (wanted := self.section.get("pixel_range")) else None
+        others, wanted = (
+            {name: self._deep(rows) for name, (_, rows) in self.evaluated.items()},
+            self.section.get("pixel_range"),
+        )
+        return choose_range(self._deep(range(self.count)), others, wanted) if wanted else None
+
+    def require_suitable_range(self, new_rows: Iterable[int]) -> None:
+        """The range is kept from the first round, so later images may not fit it."""
+        for kind, rows in {"new": new_rows, **{name: rows for name, (_, rows) in self.evaluated.items()}}.items():
+            if self.pixel_range:
+                require_suitable(self.pixel_range, self._deep(rows), kind)
+
+    def _deep(self, rows: Iterable[int]) -> list[str]:
+        files = (self.files[row] for row in rows)
+        return [file.path for file in files if file.header and (file.header.deep_grey or file.header.deep_colour)]
+
+    @property
+    def is_oblong(self) -> bool:
+        """Whether more than a tenth of the images are far from square."""
+        return 10 * sum(is_elongated(file.header[:2], 1.1) for file in self.files if file.header) > len(self.files)
 
     @cached_property
     def encoder(self) -> Encoder:
         name, size, earlier = self.model["backbone"], self.model["image_size"], self._earlier
         if earlier and (earlier.name, earlier.encoder.image_size) == (name, size):
             return earlier.encoder.to(self.device)
-        encoder = encoder_for(name, size, self.count, self.device)
+        encoder = encoder_for(name, size, self.count, self.device, self.is_oblong)
         logger.info("Backbone: %s, pretrained, at %d px on %s.", name, encoder.image_size, self.device.type.upper())
         return encoder
 
@@ -115,6 +135,8 @@ class Collection:
     @cached_property
     def features(self) -> Tensor:
         """Those of an unreadable image are zeros."""
+        for part in self._unreadable_by_split():  # as far as headers show it, before the long work
+            require_few_unreadable(*part)
         rows = [row for row in range(len(self.files)) if row not in self.unreadable]
         reading = Reading(self.encoder.image_size, self.section["squash_beyond"], self.pixel_range)
         may_reduce = self.section["feature_precision"] == "auto"
@@ -122,15 +144,10 @@ class Collection:
         self.unreadable |= {rows[position]: reason for position, reason in found.unreadable.items()}
         if not self.unreadable:
             return found.values
-        logger.warning(
-            "Skipped %d images.%s", len(self.unreadable), "".join(f"\n  {why}" for why in self.unreadable.values())
-        )
-        for name, part in {
-            "train": range(self.count),
-            **{name: rows for name, (_, rows) in self.evaluated.items()},
-        }.items():
-            if all(row in self.unreadable for row in part):
-                raise DataError(f"no {name} image is readable: {self.unreadable[part[0]]}")
+        for part in self._unreadable_by_split():
+            report_skipped(*part)
+        labeled = [row for row in range(self.count) if self.records[row].label is not None]
+        require_few_unreadable(self._unreadable_among(labeled), len(labeled), "the labelled data")
         readable = (each for row, each in enumerate(self.records[: self.count]) if row not in self.unreadable)
         if empty := sorted(set(self.source_labels) - names_in(readable, self.multi_label)):
             raise DataError(f"no image of the class {first_few(empty)} is readable. Replace its files, or remove them.")
@@ -151,6 +168,13 @@ class Collection:
         deepest = self.features[:, -self.widths[-1] :]
         pairs = find_leaks(deepest[training], deepest[rows])
         return [(self.paths[rows[leaked]], self.paths[training[original]]) for leaked, original in pairs]
+
+    def _unreadable_by_split(self) -> list[tuple[dict[int, str], int, str | Path]]:
+        splits = [("the data", range(self.count)), *self.evaluated.values()]
+        return [(self._unreadable_among(rows), len(rows), origin) for origin, rows in splits]
+
+    def _unreadable_among(self, rows: Iterable[int]) -> dict[int, str]:
+        return {row: self.unreadable[row] for row in rows if row in self.unreadable}
 
     def _read_splits(self) -> dict[str, Split]:
         section = self.section

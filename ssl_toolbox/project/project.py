@@ -139,6 +139,8 @@ class Project:
             raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
         if finetuning and settings.finetune:
             finetuning_recipe(self.config, collection.encoder, settings.finetune, 0, settings.overrides)
+        if settings.pixel_range and "pixel_range" not in settings.overrides:
+            collection.require_suitable_range(np.flatnonzero(self._saved_rows < 0))
         self.classifier.set_params(widths=collection.widths)
         collection.features  # noqa: B018 (they show which images are unreadable)
         return self.labels()

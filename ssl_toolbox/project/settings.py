@@ -12,7 +12,6 @@ from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.data.in_memory.saving import save_data
 from ssl_toolbox.data.tables.folders import holds_sorted_images
-from ssl_toolbox.data.transforms.squash import USUAL_LIMIT
 from ssl_toolbox.migrations.fit_folders import old_settings
 from ssl_toolbox.project.folder import SETTINGS, is_fit_folder
 from ssl_toolbox.project.recipe import at_size
@@ -113,7 +112,7 @@ class ProjectSettings:
             return {"type": "Features", "train": self.data, **section}
         section |= {"unlabeled": unlabeled, "more": self.added, "exclude": self.removed}
         section |= {"merge_unlabeled": True, "cache_features": True, "feature_precision": "auto"}
-        section |= {"squash_beyond": USUAL_LIMIT, "pixel_range": self.pixel_range or "auto"}
+        section |= {"squash_beyond": 1, "pixel_range": self.pixel_range or "auto"}
         if not os.path.isdir(self.data):
             return {"type": "ImageList", "train": self.data, "root": self.root, "class_numbers": False, **section}
         if self.multi_label:

@@ -62,10 +62,11 @@ def log_summary(findings: Findings, out: Path) -> None:
                 words = verdict.get(effect.verdict, effect.verdict)
                 logger.info("%s %s: %+.1f points (%+.1f to %+.1f).", name, words, *effect.gain)
     for name, figures in (("validation", findings.val or {}), ("test", findings.test or {})):
+        lacking = f", without {counted(figures['unscored'], 'unreadable image')}" if "unscored" in figures else ""
         if "top1" in figures:
-            logger.info("On the %s set: %.1f%% right.", name, figures["top1"])
+            logger.info("On the %s set%s: %.1f%% right.", name, lacking, figures["top1"])
         elif "mAP" in figures:
-            logger.info("On the %s set: mAP %.1f.", name, figures["mAP"])
+            logger.info("On the %s set%s: mAP %.1f.", name, lacking, figures["mAP"])
     if findings.open_votes:
         undecided = counted(len(findings.open_votes), "image needs", "images need")
         logger.info("%s another vote: see %s.", undecided, out / folder.TO_VOTE)

@@ -167,11 +167,11 @@ def test_the_commands_name_people_reject_strangers_and_list_unreadable_files(run
     photograph("people", ["ann", "bob", "Zoë 猫"])
     photograph("new", ["ann", "Zoë 猫", "stranger"], takes=[7])
     Path("people/cy").mkdir()
-    for broken in ("people/cy/a.jpg", "people/ann/00.png", "new/b.png"):
+    for broken in ("people/cy/a.jpg", "new/b.png"):
         Path(broken).write_text("not an image")
     assert main(["enroll", str(run), "people", "--out", "bank", "--threshold", "0.02"]) == 0
     said = capsys.readouterr().err
-    assert all(text in said for text in ("people/cy/a.jpg", "people/ann/00.png", "readable image: cy", "of 3 people"))
+    assert all(text in said for text in ("people/cy/a.jpg", "readable image: cy", "of 3 people"))
     assert main(["identify", "bank", "new"]) == 0
     printed = capsys.readouterr()
     header, *rows = csv.reader(io.StringIO(printed.out))

@@ -12,6 +12,7 @@ from PIL import Image
 from ssl_toolbox.core.arrays import as_array
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.images.colour import without_extra_band
 from ssl_toolbox.data.images.deep_pixels import is_deep_grey
 from ssl_toolbox.data.in_memory.labels import plain
 from ssl_toolbox.data.in_memory.rows import Rows, read_rows
@@ -41,7 +42,7 @@ def save_data(name: str, value: Any, store: Path, multi_label: bool, root: str |
 
 def _save_image(item: Any, stem: Path, what: str) -> str:
     """Losslessly, at the depth that it has."""
-    image = item if isinstance(item, Image.Image) else pixels_of(item, what, keep_deep=True)
+    image = without_extra_band(item) if isinstance(item, Image.Image) else pixels_of(item, what, keep_deep=True)
     if isinstance(image, np.ndarray) and (image.ndim == 2 or image.dtype == np.uint8):
         image = Image.fromarray(image)
     if isinstance(image, Image.Image) and image.mode not in ("L", "RGB", "RGBA") and not is_deep_grey(image):

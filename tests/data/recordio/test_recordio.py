@@ -281,9 +281,13 @@ def test_packing_keeps_bytes_and_names_and_skips_what_is_unreadable(tmp_path, ca
     files = write_class_folders(tmp_path / "in", ["Zoë", "ann", "bo"], per_class=2, side=8)
     for path, _ in files[2:5]:
         path.write_bytes(b"broken")
+    with pytest.raises(DataError, match="3 of 6 images are unreadable"):
+        pack(tmp_path / "in", tmp_path / "out")
+    for path, _ in files[3:5]:
+        path.unlink()
     assert main(["pack", str(tmp_path / "in"), "--out", str(tmp_path / "out")]) == 0
     printed = capsys.readouterr()
-    assert (printed.out + printed.err).count("Skipped: cannot read") == 3
+    assert (printed.out + printed.err).count("cannot read") == 1
 
     data, file = opened(tmp_path / "out"), RecordFile(tmp_path / "out/train.rec")
     assert (data.classes, data.splits["labeled"].labels.tolist()) == (["Zoë", "bo"], [0, 0, 1])
