@@ -12,7 +12,6 @@ from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.data.in_memory.saving import save_data
 from ssl_toolbox.data.tables.columns import ListOptions
-from ssl_toolbox.data.transforms.squash import USUAL_LIMIT
 from ssl_toolbox.migrations.fit_folders import old_settings
 from ssl_toolbox.project.folder import SETTINGS, is_fit_folder
 from ssl_toolbox.project.recipe import at_size
@@ -136,7 +135,7 @@ class ProjectSettings:
         section |= {"unlabeled": unlabeled, "more": self.added, "exclude": self.removed, "classes": self.classes}
         section |= {name: getattr(self, name) for name in _TABLE_KEYS} | {"drop_leaks": True}
         section |= {"merge_unlabeled": True, "cache_features": True, "feature_precision": "auto"}
-        section |= {"squash_beyond": USUAL_LIMIT, "pixel_range": self.pixel_range or "auto"}
+        section |= {"squash_beyond": 1, "pixel_range": self.pixel_range or "auto"}
         if not os.path.isdir(self.data):
             return {"type": "ImageList", "train": self.data, "root": self.root, "class_numbers": False, **section}
         if self.root:

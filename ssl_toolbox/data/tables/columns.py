@@ -94,7 +94,7 @@ def name_columns(table: Table, options: ListOptions, folders: Collection[str] = 
     if label is None and (answers := [name for name in rest if table.headings.get(name) in table.answers]):
         rest = named = answers
     else:
-        known = {"", *folders, *(() if options.is_training else options.classes)}
+        known = {"", *folders, *(() if options.is_training or options.multi_label else options.classes)}
         alike = [name for name in rest if set(table.column(name)) <= known][:1] if folders or len(named) != 1 else []
         named = [label] if label else ["label"] if "label" in free else alike or [n for n in named if n in free]
     one_hot = [] if label is not None or named == ["label"] else _one_hot(table, rest, named, options.multi_label)
