@@ -34,8 +34,9 @@ def shrink(cfg, root):
             torch.save({data["noise"]["key"]: labels[::-1].copy()}, root / "labels.pt")
             data["noise"]["path"] = str(root / "labels.pt")
     elif data["type"] == "ImageFolder":
-        for key in ("root", "test"):
-            formats.write_class_folders(root / key, [f"{key}{n // 8}/{n % 8}" for n in range(40)], per_class=4)
+        for key, name in (("root", "seen"), ("test", "new")):
+            folders = [f"{name}{n // 8}{'/' if data.get('nested') else '-'}{n % 8}" for n in range(40)]
+            formats.write_class_folders(root / key, folders, per_class=4)
             data[key] = str(root / key)
     elif data["type"] == "TxtDatasetSSL":
         formats.write_class_folders(root, ["0", "1"], per_class=2)

@@ -85,7 +85,7 @@ class Registry(mmengine.Registry):
 
 
 def _is_ours(component: Any) -> bool:
-    return getattr(component, "__module__", "").startswith("ssl_toolbox.")
+    return str(getattr(component, "__module__", "")).startswith("ssl_toolbox.")
 
 
 @cache

@@ -25,47 +25,23 @@ OBLONG_LADDER = (*SIZE_LADDER[:2], (140, 144))  # any smaller, and squashing a p
 PIXELS_PER_CORE = 50_000_000  # about three minutes of a small vision transformer
 FINETUNE_EPOCHS, FINETUNE_BATCH = 5, 16
 LORA_RANK, LORA_RATE = 16, 5e-4
-READING_KEYS = (
-    "nested",
-    "unsorted",
-    "label_column",
-    "group_column",
-    "split_column",
-    "sheet",
-    "exact_labels",
-    "encoding",
-)
 
 # The overrides that the estimate allows for: the classifier reads them, or they do not shape the model.
 _OF_FROZEN_MODEL = (
     *("seed", "custom_imports", "log", "train device", "train deterministic", "train tf32", "evaluation evaluator"),
     *(f"train trainer {key}" for key in ("clean", "propagate", "neighbors", "hops", "lambda_u", "balance")),
-    *(f"data {key}" for key in (*READING_KEYS, "root", "unlabeled", "val", "test", "num_workers")),
+    *(f"data {key}" for key in ("label_column", "group_column", "split_column", "sheet", "exact_labels", "encoding")),
+    *(f"data {key}" for key in ("nested", "unsorted", "root", "unlabeled", "val", "test", "num_workers")),
     *(f"data {key}" for key in ("feature_precision", "pixel_range", "squash_beyond", "flip")),
 )
 _OF_FLAGS = tuple(
     f"model {key}" for key in ("type", "backbone", "image_size", "finetune", "depths", "blocks", "widths")
 )
 # These would give the model other images or labels than the project's.
-_OF_LABELS = tuple(
-    f"data {key}"
-    for key in [
-        "type",
-        "train",
-        "more",
-        "exclude",
-        "multi_label",
-        "classes",
-        "label_map",
-        "rename_classes",
-        "corrections",
-        "noise",
-        "val_size",
-        "imbalance",
-        "long_tail",
-        "unknown_classes",
-        "num_labeled",
-    ]
+_OF_LABELS = (
+    *(f"data {key}" for key in ("type", "train", "more", "exclude", "drop_leaks", "multi_label", "classes")),
+    *(f"data {key}" for key in ("label_map", "rename_classes", "corrections", "noise", "val_size", "imbalance")),
+    *(f"data {key}" for key in ("long_tail", "unknown_classes", "num_labeled")),
 )
 
 

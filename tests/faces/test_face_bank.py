@@ -308,7 +308,7 @@ def test_a_mistake_or_a_full_disk_leaves_the_bank_as_it_was(run, monkeypatch):
         with pytest.raises(DataError, match=message):
             enroll(run, "more", "bank")
         Path(twin).unlink()
-    with pytest.raises(DataError, match="no class folders"):
+    with pytest.raises(DataError, match="images outside its folders"):
         enroll(run, "more/cy", "bank")
     with pytest.raises(DataError, match="not a face bank"):
         enroll(run, "more", shutil.copy(run, "model.pth"))

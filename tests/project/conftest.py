@@ -20,7 +20,7 @@ def home(tmp_path_factory):
         save(home / "photos" / path, name, next(seeds))
     (home / "photos/NA/broken.jpg").write_bytes(b"not an image")
     shutil.copy(home / "photos/NA/2-0.png", home / "photos/NA/copy.png")
-    Image.open(home / "photos/NA/2-1.png").save(home / "test/NA/leak.png", compress_level=0)  # saved anew
+    Image.open(home / "photos/NA/2-1.png").point(lambda level: level + 1).save(home / "test/NA/leak.png")
     return home
 
 

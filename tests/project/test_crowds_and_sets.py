@@ -29,7 +29,7 @@ def test_the_consensus_overrules_two_annotators_who_share_a_mistake(home, option
         ]
         lines += [f"{path},di,{mistaken}"]
     (tmp_path / "votes.csv").write_text("\n".join(lines), "utf-8")
-    result = fit(tmp_path / "votes.csv", tmp_path / "out", **options)
+    result = fit(tmp_path / "votes.csv", tmp_path / "out", classes=["NA"], **options)
     consensus = {Path(row["path"]).name: row["label"].lstrip("'") for row in table(result.out / "labels.csv")}
     assert consensus == {path.name: name for path, name in truth.items()}
     ranking = table(result.out / "annotator_ranking.csv")

@@ -40,7 +40,9 @@ def tuned(home, options, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path_factory.getbasetemp() / "features"))
         data = listed(home, folder / "list.csv")
-        return fit(data, folder / "out", finetune="lora", overrides=f"{SHORT}|model lora rank 2", **options)
+        return fit(
+            data, folder / "out", classes=["NA"], finetune="lora", overrides=f"{SHORT}|model lora rank 2", **options
+        )
 
 
 def test_whole_groups_are_held_out_and_give_the_headline(tuned):

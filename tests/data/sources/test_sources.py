@@ -231,18 +231,21 @@ def test_an_untidy_folder(tmp_path, caplog, preload):
     for name in ("empty", "train"):  # a class, since it holds no class folders
         (tmp_path / name).mkdir()
     Image.new("CMYK", (40, 9)).save(tmp_path / "train/steam.JPEG")
-    for name in ("cat/._0.png", "cat/.DS_Store", "cat/notes.txt", "cat/broken.jpg", "stray.png"):
+    for name in ("cat/._0.png", "cat/.DS_Store", "cat/notes.txt", "cat/broken.jpg"):
         (tmp_path / name).write_bytes(b"x")
+    Image.new("L", (9, 9), 255).save(tmp_path / "z.png")
     (tmp_path / "dog/again").symlink_to(tmp_path / "dog")
 
     source = build("ImageFolder", root=tmp_path, preload=preload, image_size=8)
     assert source.classes == ["cat", "dog", "train"]
-    assert named(source.train, source.classes) == as_text([*written, (tmp_path / "train/steam.JPEG", "train")])
+    assert named(source.train, source.classes) == as_text(
+        [*written, (tmp_path / "train/steam.JPEG", "train"), (tmp_path / "z.png", None)]
+    )
     assert named(source.unlabeled, []) == as_text((path, None) for path, _ in pool)
     assert set(source.train.truth.tolist()) == {-1}
     brightness = [np.asarray(source.train.items[int(row)]).mean() for row in source.train.rows]
     assert max(brightness[:2]) < 50 < 200 < min(brightness[2:4])
-    assert all(name in caplog.text for name in ("broken.jpg", "stray.png"))
+    assert "broken.jpg" in caplog.text
     assert "._0.png" not in caplog.text
 
 
