@@ -86,7 +86,8 @@ def test_a_tuned_model_abstains_and_is_as_sure_as_its_tables_say_without_peft(tu
 
 def test_an_interrupted_finetuning_resumes(tuned, options, tmp_path, monkeypatch, caplog):
     overrides = f"{SHORT}|model lora rank 2|train trainer terms ['Signals']"
-    arguments = dict(data=tuned.out.parent / "list.csv", out=tmp_path, finetune="lora", overrides=overrides, **options)
+    data = tuned.out.parent / "list.csv"
+    arguments = dict(data=data, out=tmp_path, classes=["NA"], finetune="lora", overrides=overrides, **options)
     monkeypatch.setenv("SIGNAL", "SIGTERM 2 0")
     with pytest.raises(Interrupted):
         fit(**arguments)

@@ -17,7 +17,7 @@ from ssl_toolbox.data.features import cache
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.testing import Ranks
 
-DISTINCT_IMAGES = 3 * (20 + 10 + 5) + 2
+DISTINCT_IMAGES = 3 * (20 + 10 + 5) + 3
 
 
 def as_node(folder, own_cache, die_after=None):
