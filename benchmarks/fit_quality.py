@@ -4,16 +4,23 @@
 
 DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`.
 
-| Part      | Measures                                                                                  |
-|-----------|-------------------------------------------------------------------------------------------|
-| few       | accuracy from four labels a class                                                         |
-| flipped   | accuracy and flagging with a fifth of the labels wrong                                    |
-| chosen    | active learning: labels that `to_label` asked for, against random ones                    |
-| ood       | out-of-distribution images: one set's images among another's unlabelled ones              |
-| untidy    | imbalance, wrong labels, an unseen class and near-duplicates, all at once                 |
-| cifar10n  | people's wrong labels, on 10,000 images                                                   |
-| refit     | the time to learn from 20 new answers; run it on an idle machine                          |
-| scale     | fit_scale.py, whose reading is not stored                                                 |
+| Part       | Measures                                                                                 |
+|------------|------------------------------------------------------------------------------------------|
+| few        | accuracy from four labels a class                                                        |
+| flipped    | accuracy and flagging with a fifth of the labels wrong                                   |
+| chosen     | active learning: labels that `to_label` asked for, against random ones                   |
+| ood        | out-of-distribution images: one set's images among another's unlabelled ones             |
+| untidy     | imbalance, wrong labels, an unseen class and near-duplicates, all at once                |
+| cifar10n   | people's wrong labels, on 10,000 images                                                  |
+| small      | flagging among 10 and 20 labels a class, and noise that cannot be resolved               |
+| intervals  | whether they hold for bursts, copies, few groups, unnamed classes and drift              |
+| leaks      | which kinds of copy are found                                                            |
+| skew       | confidence against precision at 95:5 and 99:1                                            |
+| abstaining | how many images of a known class are refused                                             |
+| digits     | accuracy from many labels                                                                |
+| ablation   | the classifier without each of its stages                                                |
+| refit      | the time to learn from 20 new answers; run it on an idle machine                         |
+| scale      | fit_scale.py, whose reading is not stored                                                |
 
 Calibration and intervals are reported over those of the first three parts that ran, and for CIFAR-10N.
 """
@@ -27,7 +34,8 @@ import pandas as pd
 from fit_study import tables
 from fit_study.study import METHODS, Study
 
-PARTS = ("few", "flipped", "chosen", "ood", "untidy", "cifar10n", "refit", "scale")
+PARTS = ("few", "flipped", "chosen", "ood", "untidy", "cifar10n", "small", "intervals", "leaks", "skew")
+PARTS += ("abstaining", "digits", "ablation", "refit", "scale")
 
 
 def main() -> None:

@@ -1,35 +1,58 @@
 """The classifier behind `fit`, with its defaults, on all four layers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fit_study.scores import Answer
 from fit_study.tasks import Task
 from ssl_toolbox import FeatureClassifier
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.data.features.thumbnails import thumbnails_of
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 
 ROUND, BUDGET = 20, 100
 
 
 def answer(task: Task, confirmed: np.ndarray | None = None) -> Answer:
-    model = _classifier(task).fit(task.train.features, task.given, confirmed=confirmed)
-    test, pool = model.predict_proba(task.test.features), model.predict_proba(task.train.features)[~task.labeled]
+    model = _classifier(task).fit(task.train.features, task.given, task.groups, confirmed, thumbnails=thumbnails(task))
     unknown_scores, estimate = model.unknown_scores()[~task.labeled], model.estimate()
+
+    def predicted(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        classes = model.predict(features)
+        return classes, model.predict_proba(features)[np.arange(len(classes)), model.classes_.searchsorted(classes)]
+
+    test, pool = predicted(task.test.features), [each[~task.labeled] for each in predicted(task.train.features)]
+    solution = model.solution_
     return Answer(
-        predictions=model.classes_[test.argmax(1)],
-        confidence=test.max(1),
+        predictions=test[0],
+        confidence=test[1],
+        abstains=(solution.ood_detector(torch.from_numpy(task.test.features)) > UNKNOWN).numpy(),
+        errors_left=float(solution.wrong[~solution.flagged].sum()),
         flagged=np.array([issue.row for issue in model.label_issues()]),
-        pool_predictions=np.where(unknown_scores > UNKNOWN, -1, model.classes_[pool.argmax(1)]),
-        pool_confidence=pool.max(1),
+        pool_predictions=np.where(unknown_scores > UNKNOWN, -1, pool[0]),
+        pool_confidence=pool[1],
         unknown_scores=unknown_scores,
         interval=estimate and estimate.accuracy,
         balanced_interval=estimate and estimate.balanced_accuracy,
         noise_rate=model.noise_rate_,
         choices=f"layer weights {model.layer_weights_.round(2).tolist()}",
     )
+
+
+def thumbnails(task: Task) -> Callable[[], torch.Tensor] | None:
+    paths = task.train.paths
+    return (lambda: thumbnails_of(list(map(str, paths)), None)) if isinstance(paths[0], Path) else None
+
+
+def reviewed(task: Task) -> tuple[Task, Answer]:
+    """Once the flagged labels have been given their true answers."""
+    flagged = np.isin(np.arange(len(task.train)), answer(task).flagged)
+    task = replace(task, given=np.where(flagged, task.train.truth, task.given))
+    return task, answer(task, flagged)
 
 
 def rounds(task: Task) -> Iterator[tuple[Task, Answer]]:

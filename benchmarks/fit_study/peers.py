@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import normalize
 
@@ -20,9 +21,18 @@ NEIGHBORS, FOLDS = 10, 5
 
 
 def probe(task: Task) -> Answer:
-    (train, test), (model, _) = _features(task), _tuned_probe(task)
+    """It flags what it gets wrong in cross-validation, and gives Wilson's interval for the share that it gets right."""
+    (train, test), (model, cv_probs) = _features(task), _tuned_probe(task)
     model.fit(train[task.labeled], task.given[task.labeled])
-    return Answer(model.predict(test), choices=f"C {model.C}")
+    hits = model.classes_[cv_probs.argmax(1)] == task.given[task.labeled]
+    bounds = binomtest(hits.sum(), len(hits)).proportion_ci(method="wilson")
+    return Answer(
+        model.predict(test),
+        model.predict_proba(test).max(1),
+        flagged=np.flatnonzero(task.labeled)[~hits],
+        interval=(100 * hits.mean(), 100 * bounds.low, 100 * bounds.high),
+        choices=f"C {model.C}",
+    )
 
 
 def cleanlab(task: Task) -> Answer:
@@ -87,11 +97,17 @@ def _cross_validated(
     Args:
         examples: what to train on, given the positions among the labels of those in the training folds.
     """
-    features, labels = _features(task)[0][task.labeled], task.given[task.labeled]
-    cv_probs = np.zeros((len(INVERSE_PENALTIES), len(labels), labels.max() + 1), dtype=np.float32)
-    folds = StratifiedKFold(min(FOLDS, np.bincount(labels).min()), shuffle=True, random_state=task.seed)
-    for kept, hidden in folds.split(features, labels):
-        cv_probs[:, hidden] = [model.predict_proba(features[hidden]) for model in _path(*examples(kept))]
+    features, (classes, labels) = (
+        _features(task)[0][task.labeled],
+        np.unique(task.given[task.labeled], return_inverse=True),
+    )
+    cv_probs = np.zeros((len(INVERSE_PENALTIES), len(labels), len(classes)), dtype=np.float32)
+    groups = None if task.groups is None else task.groups[task.labeled]
+    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    folds = kind(max(2, min(FOLDS, np.bincount(labels).min())), shuffle=True, random_state=task.seed)
+    for kept, hidden in folds.split(features, labels, groups):
+        for probs, model in zip(cv_probs, _path(*examples(kept)), strict=True):
+            probs[np.ix_(hidden, classes.searchsorted(model.classes_))] = model.predict_proba(features[hidden])
     merits = [(round(balanced_accuracy_score(labels, each.argmax(1)), 9), -log_loss(labels, each)) for each in cv_probs]
     best = merits.index(max(merits))
     return _logistic(INVERSE_PENALTIES[best]), cv_probs[best]

@@ -15,7 +15,8 @@ class Answer:
     """What a method says of a task. It leaves out what it does not offer.
 
     Attributes:
-        predictions, confidence: for each test image.
+        predictions, confidence, abstains: for each test image.
+        errors_left: how many wrong labels it expects among those that it did not flag.
         flagged: the training rows whose labels it doubts.
         pool_predictions, pool_confidence, unknown_scores: for each unlabelled training image. A prediction of -1 means
             that the image was rejected as out-of-distribution (OOD).
@@ -25,7 +26,9 @@ class Answer:
 
     predictions: np.ndarray
     confidence: np.ndarray | None = None
+    abstains: np.ndarray | None = None
     flagged: np.ndarray | None = None
+    errors_left: float | None = None
     pool_predictions: np.ndarray | None = None
     pool_confidence: np.ndarray | None = None
     unknown_scores: np.ndarray | None = None
@@ -45,8 +48,25 @@ def figures_of(task: Task, answer: Answer) -> dict[str, float | str]:
     if answer.confidence is not None:
         figures["ECE"] = calibration_error(answer.confidence, hits)
         figures["overconfidence"] = 100 * (answer.confidence.mean() - hits.mean())
+        for name, number in {"common": 0, "rare": 1}.items() if task.test.truth.max() == 1 else ():
+            called = answer.predictions == number
+            figures[f"{name} calls"], figures[f"{name} recall"] = (
+                called.sum(),
+                100 * hits[task.test.truth == number].mean(),
+            )
+            if called.any():
+                figures[f"{name} confidence"] = 100 * answer.confidence[called].mean()
+                figures[f"{name} precision"] = 100 * hits[called].mean()
+    for number in np.unique(task.test.truth) if answer.abstains is not None else ():
+        figures[f"refused {number}"] = 100 * answer.abstains[task.test.truth == number].mean()
+    if answer.flagged is not None:
+        flagged = np.isin(np.arange(len(wrong)), answer.flagged)
+        figures["flagged"], figures["errors left"] = 100 * flagged.sum() / task.labeled.sum(), (wrong & ~flagged).sum()
+    if answer.noise_rate is not None:
+        figures["errors expected"], figures["noise unknown"] = answer.errors_left, 100 * np.isnan(answer.noise_rate)
     if answer.flagged is not None and wrong.any():
-        figures["flagging F1"] = 100 * f1_score(wrong, np.isin(np.arange(len(wrong)), answer.flagged))
+        figures["found"] = 100 * flagged[wrong].mean()
+        figures["flagging F1"] = 100 * f1_score(wrong, flagged)
         figures["flags"], figures["noise"] = len(answer.flagged), 100 * wrong.sum() / task.labeled.sum()
         if answer.noise_rate is not None:
             figures["estimated noise"] = 100 * answer.noise_rate
@@ -54,7 +74,10 @@ def figures_of(task: Task, answer: Answer) -> dict[str, float | str]:
         if interval is not None:
             (value, low, high), actual = interval, figures[f"{kind}accuracy"]
             figures[f"{kind}coverage"] = 100 * (low <= actual <= high)
+            figures[f"{kind}estimate"] = value
             figures[f"{kind}width"], figures[f"{kind}bias"] = high - low, value - actual
+        elif not kind:  # no figure is no cover
+            figures["coverage"] = 0
     if answer.pool_predictions is not None and len(answer.pool_predictions):
         figures |= _pool_figures(task.train.truth[~task.labeled], answer)
     return {name: float(value) for name, value in figures.items()} | {"choices": answer.choices}

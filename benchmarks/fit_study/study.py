@@ -3,18 +3,20 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
-from image_sets import FOLDERS, sample
+from image_sets import FOLDERS, cifar, sample
 
-from fit_study import ours, peers, refit, tasks
+from fit_study import ours, peers, real_collections, refit, tasks
+from fit_study.ablation import STAGES
 from fit_study.scores import figures_of
 from fit_study.tasks import Task
 
+EDITED = ("flowers", "eurosat", "labelme")  # every method gets all of Steel right
 METHODS = ("probe", "spreading", "cleanlab", "ours")
 Records = Iterator[dict[str, Any]]
 
@@ -27,14 +29,46 @@ class Study:
     out: Path
     draws: int
     rerun: Sequence[str]
+    repeated: set[Path] = field(default_factory=set)
 
     def few(self) -> Records:
-        for name, task in self._splits():
-            yield from self._compare("4 a class", name, tasks.few_labels(task, 4), "probe spreading ours")
+        return self._run("probe spreading ours", "4 a class")
 
     def flipped(self) -> Records:
-        for name, task in self._splits():
-            yield from self._compare("20% flipped", name, tasks.flipped(task, 0.2), "probe cleanlab ours")
+        return self._run("probe cleanlab ours", "20% flipped")
+
+    def small(self) -> Records:
+        yield from self._run("probe cleanlab ours", "10 a class, 15% flipped", "20 a class, 15% flipped")
+        for name, task in self._tasks("20 a class, 15% flipped"):
+            run = partial(lambda task: [figures_of(*ours.reviewed(task))], task)
+            yield from self._stored("ours", "20 a class, after a review", name, task.seed, run)
+        yield from self._run("ours", "45% to the next class")
+
+    def intervals(self) -> Records:
+        return self._run("probe ours", "bursts", "copies", "few groups", "half unnamed", "before drift", "drift")
+
+    def leaks(self) -> Records:
+        for name in EDITED:
+            run = partial(lambda name: [real_collections.leaks(sample(self.root, name), self.out / "edited")], name)
+            yield from self._stored("ours", "leaks", name, 1, run)
+
+    def skew(self) -> Records:
+        return self._run("probe ours", "95:5 Flowers", "95:5 CIFAR-10", "99:1 CIFAR-10")
+
+    def abstaining(self) -> Records:
+        return self._run("ours", "long tail", "good and defects")
+
+    def digits(self) -> Records:
+        return self._run("probe ours", "digits, in order", "digits, shuffled")
+
+    def ablation(self) -> Records:
+        for stage, (title, figure, removed) in STAGES.items():
+            for name, task in self._tasks(title):
+                (whole,) = self._compare(title, name, task, "ours")
+                with removed():
+                    run = partial(lambda task: [figures_of(task, ours.answer(task))], task)
+                    (without,) = self._stored("ours", f"{title}, without {stage}", name, task.seed, run)
+                yield whole | {"stage": stage, "figure": figure, "with": whole[figure], "without": without.get(figure)}
 
     def chosen(self) -> Records:
         def rounds(task: Task) -> list[dict[str, Any]]:
@@ -68,6 +102,44 @@ class Study:
             task, name = refit.with_labels(whole, count), f"{count} labels"
             yield from self._stored("ours", "refit", name, 1, partial(refit.timings_of, task))
 
+    def _run(self, methods: str, *titles: str) -> Records:
+        for title in titles:
+            for name, task in self._tasks(title):
+                yield from self._compare(title, name, task, methods)
+
+    def _tasks(self, title: str) -> Iterator[tuple[str, Task]]:
+        made, scratch = real_collections, self.out / "edited"
+        from_split: dict[str, Callable[[Task], Task]] = {
+            "4 a class": lambda task: tasks.few_labels(task, 4),
+            "20% flipped": lambda task: tasks.flipped(task, 0.2),
+            "10 a class, 15% flipped": lambda task: made.small(task, 10),
+            "20 a class, 15% flipped": lambda task: made.small(task, 20),
+            "45% to the next class": lambda task: made.flipped_to_next(task, 0.45),
+            "half unnamed": made.half_unnamed,
+            "long tail": made.long_tail,
+            "good and defects": made.good_and_defects,
+        }
+        from_edits: dict[str, Callable[..., Task]] = {
+            "bursts": partial(made.clips, per_class=5, grouped=False),
+            "few groups": partial(made.clips, per_class=3, grouped=True),
+            "copies": made.copies,
+            "before drift": lambda *arguments: made.drift(*arguments)[0],
+            "drift": lambda *arguments: made.drift(*arguments)[1],
+        }
+        others: dict[str, Callable[[int], Task]] = {
+            "95:5 Flowers": lambda seed: made.skewed(sample(self.root, "flowers"), seed, 760, 0.05),
+            "95:5 CIFAR-10": lambda seed: made.skewed(cifar(self.root, "train", 10_000), seed, 2000, 0.05),
+            "99:1 CIFAR-10": lambda seed: made.skewed(cifar(self.root, "train", 10_000), seed, 2000, 0.01),
+            "digits, in order": lambda seed: made.digits(seed, shuffled=False),
+            "digits, shuffled": lambda seed: made.digits(seed, shuffled=True),
+        }
+        if title in from_split:
+            return ((name, from_split[title](task)) for name, task in self._splits())
+        if title in from_edits:
+            pairs = product(EDITED, self._seeds())
+            return ((name, from_edits[title](sample(self.root, name), scratch, seed)) for name, seed in pairs)
+        return ((title, others[title](seed)) for seed in self._seeds())
+
     def _seeds(self, most: int | None = None) -> Sequence[int]:
         return range(1, self.draws + 1)[:most]
 
@@ -92,7 +164,8 @@ class Study:
         self, method: str, title: str, name: str, seed: int, run: Callable[[], list[dict[str, Any]]]
     ) -> Records:
         file = self.out / "figures" / method / title / f"{name} {seed}.json"
-        if not file.exists() or method in self.rerun:
+        if not file.exists() or (method in self.rerun and file not in self.repeated):
+            self.repeated.add(file)
             print(f"{title}, {name}, seed {seed}: {method}", file=sys.stderr, flush=True)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.with_suffix(".partial").write_text(json.dumps(run()))

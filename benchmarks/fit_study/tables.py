@@ -1,8 +1,11 @@
 """Markdown tables of the records: mean ± sample standard deviation over the draws."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 
 import pandas as pd
+
+from fit_study.edits import COPIES
 
 NAMES = {
     "probe": "Logistic probe",
@@ -47,6 +50,62 @@ def cifar10n(runs: pd.DataFrame) -> str:
     return _by_figure(runs, ["accuracy", "flagging F1", "flags", "noise", "estimated noise"], ["set", "method"])
 
 
+def small(runs: pd.DataFrame) -> str:
+    figures = ["found", "flagging F1", "accuracy", "estimated noise", "noise unknown", "errors expected", "errors left"]
+    ours = runs[(runs.method != "probe") & runs.task.str.contains("15%")]
+    return _by_figure(_means(runs, figures), figures, ["task", "method"]) + "".join(
+        _by_set(ours, figure, ["task", "method"]) for figure in figures[:2]
+    )
+
+
+def intervals(runs: pd.DataFrame) -> str:
+    figures = ["coverage", "width", "estimate", "accuracy", "flagged"]
+    ours = runs[runs.method == "ours"]
+    return _by_figure(_means(runs, figures), figures, ["task", "method"]) + _by_set(ours, "coverage", ["task"])
+
+
+def leaks(runs: pd.DataFrame) -> str:
+    return _by_figure(runs, [*COPIES, "other photos"], ["set"])
+
+
+def skew(runs: pd.DataFrame) -> str:
+    """Confidence and precision are over all the draws' calls together."""
+
+    def cells(group: pd.DataFrame) -> Iterable[str]:
+        for kind, figure in product(("rare", "common"), ("confidence", "precision")):
+            yield f"{(group[f'{kind} {figure}'] * group[f'{kind} calls']).sum() / group[f'{kind} calls'].sum():.1f}"
+        yield _spread(group["rare recall"])
+
+    header = ["", "Rare: confidence", "Precision", "Common: confidence", "Precision", "Rare: recall"]
+    return _table(header, _rows(runs, ["task", "method"], cells))
+
+
+def abstaining(runs: pd.DataFrame) -> str:
+    """The percentage of each class's new images that are refused, as the mean over the draws."""
+
+    def cells(group: pd.DataFrame) -> list[str]:
+        means = group.filter(like="refused").mean()
+        return [f"{means.mean():.1f}", f"{means.max():.1f}"]
+
+    return _table(["", "Mean class", "Worst class"], _rows(runs, ["task", "set"], cells))
+
+
+def digits(runs: pd.DataFrame) -> str:
+    return _by_figure(runs, ["accuracy"], ["task", "method"])
+
+
+def ablation(runs: pd.DataFrame) -> str:
+    def cells(group: pd.DataFrame) -> Iterable[str]:
+        return map(_spread, (group.groupby("seed")[side].mean() for side in ("with", "without")))
+
+    return _table(["", "With", "Without"], _rows(runs, ["stage", "task", "figure"], cells))
+
+
+def _means(runs: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
+    """Over the sets, for each draw."""
+    return runs.groupby(["task", "method", "seed"], sort=False)[figures].mean().reset_index()
+
+
 def refit(runs: pd.DataFrame) -> str:
     def cell(seconds: pd.Series) -> str:
         return f"{seconds.median():.2f}" + f" ({seconds.min():.2f}–{seconds.max():.2f})" * (len(seconds) > 1)
@@ -60,7 +119,9 @@ def calibration(runs: pd.DataFrame) -> str:
     """Calibration and intervals: by task, by set, and over all fits."""
     digits = {"ECE": 3, "unlabelled ECE": 3, "overconfidence": 1, "coverage": 1, "width": 1, "bias": 1}
     runs = (
-        runs[runs.ECE.notna()].reindex(columns=["method", "task", "set", *digits]).sort_values("method", kind="stable")
+        runs[runs.method == "ours"]
+        .reindex(columns=["method", "task", "set", *digits])
+        .sort_values("method", kind="stable")
     )
 
     def cells(group: pd.DataFrame) -> list[str]:

@@ -22,6 +22,7 @@ class Task:
     given: np.ndarray
     test: ImageSet
     seed: int
+    groups: np.ndarray | None = None
 
     @property
     def labeled(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a checkpoint needs to know when not to answer: a temperature and an unknown score."""
+"""What a checkpoint needs to know when not to answer: true probabilities and an unknown score."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,6 +13,9 @@ from ssl_toolbox.probe.ood_detector import OODDetector
 
 
 class Reply(NamedTuple):
+    """The `logits` choose the class, and may help a rare one that the `probabilities` do not favour."""
+
+    probabilities: Tensor
     logits: Tensor
     features: Tensor
     unknown_scores: Tensor | None
@@ -23,21 +26,29 @@ class Calibration(nn.Module):
 
     Args:
         strangers: the arguments of its `OODDetector`, under the key that checkpoints have for them.
+        offsets: are added to the logits for the probabilities, but not to choose the class.
     """
 
-    def __init__(self, temperature: float = 1.0, strangers: Mapping[str, Any] | None = None) -> None:
+    offsets: Tensor | None
+
+    def __init__(
+        self, temperature: float = 1.0, strangers: Mapping[str, Any] | None = None, offsets: Tensor | None = None
+    ) -> None:
         super().__init__()
         self.temperature = temperature
+        self.register_buffer("offsets", offsets)
         self.ood_detector = None if strangers is None else OODDetector(**strangers)
 
     @classmethod
     def of(cls, checkpoint: Mapping[str, Any]) -> "Calibration":
         return cls(**checkpoint.get(CALIBRATION, {}))
 
-    def forward(self, network: Network, inputs: Tensor) -> Reply:
+    def forward(self, network: Network, inputs: Tensor, multi_label: bool) -> Reply:
         logits, features, vectors = _with_vectors(network, inputs)
         logits = logits if self.temperature == 1 else logits / self.temperature
-        return Reply(logits, features, None if self.ood_detector is None else self.ood_detector(vectors))
+        shifted = logits if self.offsets is None else logits + self.offsets
+        scores = None if self.ood_detector is None else self.ood_detector(vectors)
+        return Reply(shifted.sigmoid() if multi_label else shifted.softmax(1), logits, features, scores)
 
 
 @torch.no_grad()
@@ -46,7 +57,8 @@ def calibrate(
     batches: Iterable[Tensor],
     cv_groups: Tensor | None = None,
     temperature: float = 1.0,
-    in_distribution: Tensor | None = None,
+    remoteness: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> dict[str, Any]:
     """A checkpoint's entry for the calibration of `network`.
 
@@ -55,7 +67,7 @@ def calibrate(
         batches: its inputs for a few thousand samples, unaugmented: `Predictor.batches`, or cached features.
         cv_groups: equal for those samples that are near-duplicates or of one group.
         temperature: divides the logits.
-        in_distribution: which of the samples belong to the classes; by default all.
+        remoteness: each sample's from the labels; by default all belong to the classes.
     """
     device, predictions, rows = next(network.parameters()).device, [], []
     for batch in batches:
@@ -65,8 +77,12 @@ def calibrate(
     vectors = torch.cat(rows)
     widths = (network.widths if isinstance(network, Probe) else None) or [vectors.shape[1]]
     cv_groups = torch.arange(len(vectors)) if cv_groups is None else cv_groups
-    detector = OODDetector.fitted(vectors, widths, torch.cat(predictions), cv_groups, in_distribution)
-    return {CALIBRATION: {"temperature": float(temperature), "strangers": detector.arguments()}}
+    detector = OODDetector.fitted(vectors, widths, torch.cat(predictions), cv_groups, remoteness)
+    return calibration_entry(temperature, detector, offsets)
+
+
+def calibration_entry(temperature: float, detector: OODDetector, offsets: Tensor | None) -> dict[str, Any]:
+    return {CALIBRATION: {"temperature": float(temperature), "strangers": detector.arguments(), "offsets": offsets}}
 
 
 def _with_vectors(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

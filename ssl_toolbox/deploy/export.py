@@ -27,7 +27,6 @@ from ssl_toolbox.deploy.example_inputs import example_batches
 from ssl_toolbox.deploy.graph_inputs import ImageInputs, TensorInputs
 from ssl_toolbox.deploy.image_files import Images
 from ssl_toolbox.deploy.quantizing import MAX_CHANGED, Changes, changes_between, quantized
-from ssl_toolbox.deploy.trained_model import probabilities_of
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
 from ssl_toolbox.models import Network
@@ -104,8 +103,7 @@ class _Graph(nn.Module):
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         if self.scaling:
             inputs = self.scaling.finish(inputs.permute(0, 3, 1, 2), self.generator)
-        logits, *others = self.calibration(self.network, inputs)
-        return probabilities_of(logits, self.multi_label), logits, *(each for each in others if each is not None)
+        return tuple(each for each in self.calibration(self.network, inputs, self.multi_label) if each is not None)
 
 
 def _target(checkpoint: Path, out: str | Path | None, suffix: str) -> Path:

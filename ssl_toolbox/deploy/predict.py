@@ -17,10 +17,10 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.deploy.image_files import ImageBatches, Images, checked_target, find_images
 from ssl_toolbox.deploy.running import outputs_for
-from ssl_toolbox.deploy.trained_model import Predictor, load_image_model, probabilities_of
+from ssl_toolbox.deploy.trained_model import Predictor, load_image_model
 from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.engine.logging.transcript import transcript
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ class PredictionStream:
 
     def __iter__(self) -> Iterator[list[Any]]:
         for paths, reply in outputs_for(self.batches, self.predictor):
-            answers = self._answers(probabilities_of(reply.logits, self.predictor.multi_label))
+            answers = self._answers(reply.logits, reply.probabilities)
             scores = reply.unknown_scores if self.wanted.abstain else None
             for number, (path, (labels, chances)) in enumerate(zip(paths, answers, strict=True)):
                 score = [] if scores is None else [float(scores[number])]
@@ -149,12 +149,12 @@ class PredictionStream:
                     labels = [""] * len(labels)
                 yield [path, *itertools.chain(*zip(labels, chances, strict=True)), *score]
 
-    def _answers(self, probabilities: Tensor) -> list[tuple[list[str], list[float]]]:
-        """Each image's answers, the likeliest first, and the probability of each."""
+    def _answers(self, logits: Tensor, probabilities: Tensor) -> list[tuple[list[str], list[float]]]:
+        """Each image's answers, the best first, and the probability of each."""
         if self.predictor.multi_label:
             of_set = torch.maximum(probabilities, 1 - probabilities).prod(1).tolist()
-            names = self.predictor.names_of(probabilities)
+            names = self.predictor.names_of(logits)
             return [([name], [chance]) for name, chance in zip(names, of_set, strict=True)]
-        top = probabilities.topk(self.wanted.top)
-        labels = [[self.predictor.classes[number] for number in numbers] for numbers in top.indices.tolist()]
-        return list(zip(labels, top.values.tolist(), strict=True))
+        top = logits.topk(self.wanted.top).indices
+        labels = [[self.predictor.classes[number] for number in numbers] for numbers in top.tolist()]
+        return list(zip(labels, probabilities.gather(1, top).tolist(), strict=True))

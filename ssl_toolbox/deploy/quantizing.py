@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ssl_toolbox.probe.intervals import wilson
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 
 MAX_CHANGED = 3.0
 """The percentage of answers that may change, unless the user says otherwise."""
@@ -83,11 +83,11 @@ def changes_between(exact: Any, small: Any, feeds: Sequence[Feed], multi_label: 
     """Of two onnxruntime sessions."""
 
     def answers(session: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        names = [each.name for each in session.get_outputs() if each.name in ("probabilities", "unknown_score")]
-        probabilities, *scores = map(np.concatenate, zip(*(session.run(names, feed) for feed in feeds), strict=True))
-        if not all(np.isfinite(values).all() for values in (probabilities, *scores)):
+        names = [each.name for each in session.get_outputs() if each.name in ("logits", "unknown_score")]
+        logits, *scores = map(np.concatenate, zip(*(session.run(names, feed) for feed in feeds), strict=True))
+        if not all(np.isfinite(values).all() for values in (logits, *scores)):
             raise ValueError("its outputs are not finite")
-        labels = probabilities > 0.5 if multi_label else probabilities.argmax(1)[:, None]
+        labels = logits > 0 if multi_label else logits.argmax(1)[:, None]
         return labels, scores[0] > UNKNOWN if scores else None
 
     (labels, unknown), (small_labels, small_unknown) = answers(exact), answers(small)

@@ -53,18 +53,18 @@ class Predictor:
         self.calibration = (calibration or Calibration()).to(device)
 
     def predict(self, inputs: Inputs) -> list[str]:
-        """The likeliest class of each input; with `multi_label`, those above 0.5 joined by ";", or "none"."""
-        return self.names_of(self.probabilities(inputs))
+        """The class of each input; with `multi_label`, those above 0.5 joined by ";", or "none"."""
+        return self.names_of(self.outputs(inputs).logits)
 
-    def names_of(self, probabilities: Tensor) -> list[str]:
-        """What `predict` says for each row of probabilities."""
+    def names_of(self, logits: Tensor) -> list[str]:
+        """What `predict` says for each row of logits."""
         if self.multi_label:
-            return [join_labels(itertools.compress(self.classes, row)) for row in (probabilities > 0.5).tolist()]
-        return [self.classes[index] for index in probabilities.argmax(1).tolist()]
+            return [join_labels(itertools.compress(self.classes, row)) for row in (logits > 0).tolist()]
+        return [self.classes[index] for index in logits.argmax(1).tolist()]
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """Columns are in the order of `classes`."""
-        return probabilities_of(self.outputs(inputs).logits, self.multi_label)
+        return torch.cat([each.probabilities for each in self._replies(inputs, _BATCH_SIZE)])
 
     def outputs(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Output:
         """Logits and features, on the CPU."""
@@ -86,8 +86,8 @@ class Predictor:
     def run(self, batch: Tensor) -> Reply:
         """Its reply to one batch that is preprocessed already, on the CPU."""
         with torch.no_grad(), self.kernels():
-            logits, features, scores = self.calibration(self.network, batch.to(self.device))
-        return Reply(logits.cpu(), features.cpu(), None if scores is None else scores.cpu())
+            reply = self.calibration(self.network, batch.to(self.device), self.multi_label)
+        return Reply._make(None if each is None else each.cpu() for each in reply)
 
     def _replies(self, inputs: Inputs, batch_size: int) -> list[Reply]:
         with self.kernels():
@@ -105,10 +105,6 @@ class Predictor:
         remaining = each_input(inputs, are_images=self.preprocessing.mode is not None)
         while batch := list(itertools.islice(remaining, batch_size)):
             yield self.preprocessing(batch, self.device)
-
-
-def probabilities_of(logits: Tensor, multi_label: bool) -> Tensor:
-    return logits.sigmoid() if multi_label else logits.softmax(1)
 
 
 def load(checkpoint: str | Path, cfg: ConfigSource | None = None, *, device: str = "auto") -> Predictor:

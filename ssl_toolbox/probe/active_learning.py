@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
 from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
 from ssl_toolbox.probe.neighbors import exact_nearest
@@ -15,7 +14,7 @@ _RECHECKED = 48
 
 
 def choose_to_label(
-    feature_index: FeatureIndex, points: Tensor, scale: Tensor, labeled: Tensor, doubt: Tensor, count: int
+    feature_index: FeatureIndex, layer_weights: LayerWeights | None, labeled: Tensor, doubt: Tensor, count: int
 ) -> Tensor:
     """Up to `count` rows, most useful first.
 
@@ -23,9 +22,13 @@ def choose_to_label(
     neither the labels nor earlier choices cover. Near-duplicates of a labelled or chosen sample are passed over.
 
     Args:
-        points, scale: the coordinates of all samples, and a factor for each axis.
-        doubt: the uncertainty of each sample; 0 for those that may not be chosen.
+        layer_weights: by default mostly the deepest layer, until labels say otherwise.
+        doubt: the uncertainty of each sample; 0 for those that may not be chosen. If it is equal for all the others,
+            the rows are typical of different regions, the largest first.
     """
+    layer_weights = layer_weights or list(feature_index.graph_priors)[:2][-1]
+    points = feature_index.all_points(layer_weights)
+    scale = SMOOTH_PRIORS[0].variances(feature_index.graph_priors[layer_weights].smoothness).sqrt()
     rows = (doubt > 0).nonzero()[:, 0]
     clusters = feature_index.duplicate_of[rows]
     firsts = torch.full_like(feature_index.duplicate_of, len(feature_index)).scatter_reduce_(0, clusters, rows, "amin")
@@ -42,31 +45,6 @@ def choose_to_label(
         references = F.normalize(points[labeled[:_REFERENCES]] * scale)
         covered = _likeness(exact_nearest(candidates, references, 1).similarities[:, 0])
     return rows[_cover_greedily(_likeness(candidates @ candidates.T), covered, need, min(count, len(rows)))]
-
-
-def diverse_batch(
-    feature_index: FeatureIndex,
-    labels: Tensor,
-    count: int,
-    skip: Tensor | None = None,
-    layer_weights: LayerWeights | None = None,
-) -> Tensor:
-    """Unlabelled rows that are typical of different regions, the largest regions first."""
-    layer_weights = (
-        layer_weights or list(feature_index.graph_priors)[:2][-1]
-    )  # mostly the deepest features, until labels say otherwise
-    scale = SMOOTH_PRIORS[0].variances(feature_index.graph_priors[layer_weights].smoothness).sqrt()
-    doubt = (labels == NO_LABEL).float()
-    if skip is not None:
-        doubt[skip] = 0
-    return choose_to_label(
-        feature_index,
-        feature_index.all_points(layer_weights),
-        scale,
-        (labels != NO_LABEL).nonzero()[:, 0],
-        doubt,
-        count,
-    )
 
 
 def _cover_greedily(likeness: Tensor, covered: Tensor, need: Tensor, count: int) -> list[int]:

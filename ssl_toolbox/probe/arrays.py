@@ -114,18 +114,16 @@ def as_multi_hot(values: Any, rows: Sized) -> Tensor:
 
 def as_votes(votes: Any, voters: Any, rows: Sized, more: Any) -> tuple[np.ndarray, Votes]:
     """The classes that the votes or `more` name, and the votes by those. Without `voters`, each column is one."""
+    if isinstance(votes, Votes):  # numbered already
+        return more, votes
     array = _table_for(votes, rows, "votes")
     classes, numbers = numbered(array.ravel(), more)
     who = torch.arange(array.shape[1]).expand(array.shape) if voters is None else torch.tensor(as_array(voters))
     if who.shape != array.shape or who.is_floating_point():
         raise InputError(f"the voters should be whole numbers in the votes' shape, {array.shape}.")
-    # The votes that are there come first, so that many annotators with a few votes each take little room.
-    numbers = numbers.view(array.shape)
-    order = (
-        (numbers == NO_LABEL).byte().argsort(dim=1, stable=True)[:, : max(1, int((numbers != NO_LABEL).sum(1).max()))]
-    )
-    numbers = numbers.gather(1, order)
-    return classes, Votes(numbers, who.long().gather(1, order).masked_fill(numbers == NO_LABEL, -1).clamp_min(-1))
+    samples, columns = (numbers.view(array.shape) != NO_LABEL).nonzero(as_tuple=True)
+    voted = numbers.view(array.shape)[samples, columns]
+    return classes, Votes(len(array), samples, voted, who[samples, columns].long().clamp_min(-1))
 
 
 def _table_for(values: Any, rows: Sized, what: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Calibration by temperature scaling (Guo et al., 2017, arXiv 1706.04599) on cross-validated labels."""
+"""Confidences that are true at a collection's own class frequencies."""
 
 import math
 
@@ -6,44 +6,43 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.probe.ridge import Shortlist
-
-_LOG_RATIOS = torch.linspace(-2.4, 2.4, 49, dtype=torch.float32, device="cpu")  # of a sharpness to the usual one
-_USUAL_SPREAD = 0.25
+_TEMPERATURES = torch.linspace(-2.4, 2.4, 49, dtype=torch.float32, device="cpu").exp()
 _SLIPS = 0.005  # a share of labels that may be wrong unnoticed, so that one cannot flatten every probability
+_ROUNDS = 100
+_MILD_RATIO = 2.0
 
 
-def fit_sharpness(cv_scores: Shortlist, chances: Tensor, num_classes: int) -> float:
-    """The factor that turns scores into logits.
-
-    Regression scores have much the same scale on any data, so a few labels are pooled with the usual factor.
+def log_shares(logits: Tensor, labeled: Tensor) -> Tensor:
+    """Of the classes in a collection, up to a constant, by EM (Saerens et al., 2002).
 
     Args:
-        chances: the probability of each sample's given label, were each listed class the true one.
+        logits: of its unlabelled samples, were all classes equally common.
+        labeled: how many labels each class has, for as many samples.
     """
-    usual = 3.5 + 2.7 * math.log(num_classes)
-    logits = usual * _LOG_RATIOS.exp()[:, None, None] * cv_scores.scores.T
-    listed = listed_probabilities(logits, num_classes)
-    likelihoods = (listed * chances.T).sum(1) * (1 - _SLIPS) + _SLIPS / num_classes
-    posterior = (likelihoods.log().sum(1) - (_LOG_RATIOS / _USUAL_SPREAD) ** 2 / 2).softmax(0)
-    return usual * math.exp(posterior @ _LOG_RATIOS)
+    likelihoods, sizes = logits.softmax(1), torch.ones_like(labeled)
+    for _ in range(_ROUNDS):
+        sizes = labeled + sizes * (likelihoods.T @ (1 / (likelihoods @ sizes)))
+    # A model of few labels favours some classes by chance, so shares that differ as little count as equal.
+    logs, by_chance = sizes.log() - sizes.log().mean(), len(labeled) / labeled.sum()
+    return logs * (1 - by_chance / logs.square().mean().clamp_min(1e-9)).clamp_min(0)
 
 
-def temperature_for(logits: Tensor, targets: Tensor) -> float:
-    """What to divide any model's logits by, for the least cross-entropy to each row's probabilities `targets`."""
-    targets = targets * (1 - _SLIPS) + _SLIPS / targets.shape[1]
-    losses = [F.cross_entropy(logits.float() / ratio.exp(), targets.float()) for ratio in _LOG_RATIOS]
-    return math.exp(_LOG_RATIOS[torch.stack(losses).argmin()])
+def help_for_rare(log_shares: Tensor) -> Tensor:
+    """What to add to the logits to choose a class as if all were equally common. A mild skew needs nothing."""
+    gaps = log_shares.max() - log_shares
+    return gaps.minimum(2 * (gaps - math.log(_MILD_RATIO))).clamp_min(0)
 
 
-def temperature_for_sets(log_odds: Tensor, present: Tensor) -> float:
-    """The same for multi-label data, given the probability that each is `present`."""
-    log_odds, present = log_odds.flatten(), present.flatten()
-    return temperature_for(torch.stack([0 * log_odds, log_odds], 1), torch.stack([1 - present, present], 1))
+def temperature_for(logits: Tensor, targets: Tensor, offsets: Tensor | float = 0.0) -> float:
+    """What to divide logits by, for the least cross-entropy to probabilities (Guo et al., 2017, arXiv 1706.04599).
+
+    The last axis of each runs over the classes. `offsets` are added after the division.
+    """
+    targets = targets.flatten(0, -2).float() * (1 - _SLIPS) + _SLIPS / targets.shape[-1]
+    losses = [F.cross_entropy((logits.float() / each + offsets).flatten(0, -2), targets) for each in _TEMPERATURES]
+    return float(_TEMPERATURES[torch.stack(losses).argmin()])
 
 
-def listed_probabilities(logits: Tensor, num_classes: int) -> Tensor:
-    """Those of a shortlist's classes. The last axis of `logits` runs over samples, and the one before over classes."""
-    unlisted = torch.zeros(logits.shape[-2], 1)
-    unlisted[-1] = torch.tensor(num_classes - len(unlisted) + 1).log()
-    return (logits + unlisted).softmax(-2)[..., :-1, :]
+def by_part(logits: Tensor, multi_label: bool) -> Tensor:
+    """Logits by sample, question and answer. With several labels a sample, each is a question of no or yes."""
+    return F.pad(logits[..., None], (1, 0)) if multi_label else logits[:, None]

@@ -1,7 +1,7 @@
 """The classifier behind `fit`, as a scikit-learn estimator."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,11 +31,11 @@ from ssl_toolbox.probe.duplicates import join_groups
 from ssl_toolbox.probe.estimate import Estimate
 from ssl_toolbox.probe.feature_index import FeatureIndex, width_for
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
-from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
+from ssl_toolbox.probe.learner import Options
 from ssl_toolbox.probe.notices import notices_of
 from ssl_toolbox.probe.numerics import plain_torch
 from ssl_toolbox.probe.pca import CHUNK_ROWS
-from ssl_toolbox.probe.solution import Options, Solution
+from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.probe.votes import Annotator
 
 
@@ -57,7 +57,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         widths: if `X` holds several layers of a backbone side by side, the columns of each, shallowest first.
         clean: weigh each label by the probability that it is right.
         unlabeled_weight: how far to trust the clusters of all samples, labelled or not; 0 learns from labels alone.
-        balance: 1 aims at balanced accuracy, and 0 at plain accuracy under the labels' class sizes.
+        balance: 1 lets `predict` help rare classes, for balanced accuracy. 0 aims at plain accuracy.
         neighbors: the edges that each sample adds to the graph.
         hops: how often features are averaged over the graph.
         usable_layers: use none but the first so many layers.
@@ -66,7 +66,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         classes_: in the order of `predict_proba`'s columns.
         layer_weights_: the weight that the labels gave each layer.
-        noise_rate_: the estimated share of wrong labels.
+        noise_rate_: the estimated share of wrong labels, or NaN if too many could not be checked.
         notices_: sentences on what the labels and features leave unresolved.
     """
 
@@ -98,6 +98,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         classes: Any = None,
         votes: Any = None,
         voters: Any = None,
+        thumbnails: Callable[[], torch.Tensor] | None = None,
     ) -> Self:
         """Fits to an (N, D) array, and N labels or an (N, C) array of 0 and 1 for multi-label data.
 
@@ -107,6 +108,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
             classes: classes to keep a column for, even if no label names them.
             votes: (N, A) labels with gaps, a column for each annotator. Their majority serves where `y` has no label.
             voters: the annotator's number for each of the `votes`, if not its column; -1 if it is not known.
+            thumbnails: gives (N, S, S) grey levels from 0 to 255, which tell near-duplicates better than features do.
         """
         features, counted = as_features(X), None
         several = y is not None and is_multi_hot(y)
@@ -131,37 +133,31 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         confirmed = as_marks(one_for_each(confirmed, features, "confirmed marks"))
 
         self._check_columns(X, reset=True)
-        feature_index = self.index_of(features, len(classes))
-        cv_groups = join_groups(feature_index.duplicate_of, groups)
+        index = self.index_of(features, len(classes), thumbnails)
         options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
-        self.solution_: Solution | SetSolution
-        if several:
-            self.solution_, self.notices_ = SetSolution(feature_index, labels, cv_groups, confirmed, options), []
-        else:
-            self.solution_ = Solution(feature_index, labels, len(classes), cv_groups, confirmed, options, counted)
-            self.notices_ = notices_of(self.solution_.posterior, classes.tolist())
+        cv_groups = join_groups(index.chains, groups)
+        self.solution_ = Solution(features, index, labels, len(classes), cv_groups, confirmed, options, counted)
+        self.notices_ = notices_of(self.solution_, classes.tolist())
         self.classes_ = classes
         self.layer_weights_ = np.array(self.solution_.mean_layer_weights)
-        self.noise_rate_ = float(self.solution_.wrong.mean())
+        self.noise_rate_ = np.nan if (rate := self.solution_.noise_rate) is None else rate
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        probabilities = self.predict_proba(X)
-        return (probabilities > 0.5).astype(int) if self._is_multi_label() else self.classes_[probabilities.argmax(1)]
+        """Where classes are skewed, it may give a rare one although a common one is likelier."""
+        logits = self._logits(X)
+        return (logits > 0).long().numpy() if self.solution_.multi_label else self.classes_[logits.argmax(1).numpy()]
 
     @plain_torch()
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities, with a column for each of `classes_`."""
-        model, features = self._solution().model, as_features(X)
-        self._check_columns(X, reset=False)
-        check_finite(features)
-        logits = torch.cat([model.logits(rows) for rows in features.split(CHUNK_ROWS)]).double()
-        return (logits.sigmoid() if self._is_multi_label() else logits.softmax(1)).numpy()
+        """Probabilities at the class frequencies of the data that it was fitted to, in the order of `classes_`."""
+        logits = self._logits(X) + self.solution_.model.offsets
+        return (logits.sigmoid() if self.solution_.multi_label else logits.softmax(1)).numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label. With several labels a row, all must be right."""
         predictions = self.predict(X)
-        if self._is_multi_label():
+        if self.solution_.multi_label:
             sets = as_multi_hot(y, predictions).numpy()
             present = sets[:, 0] != NO_LABEL
             hits = (predictions == sets).all(1)[present]
@@ -190,8 +186,8 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
     def consensus(self) -> tuple[np.ndarray, np.ndarray]:
         """For each row that it was fitted to, the likeliest class given its votes and features, and the probability."""
         solution = self._single_label_solution()
-        classes, chances = (each[:, 0].clone() for each in solution.top_predictions)
-        classes[solution.rows], chances[solution.rows] = solution.posterior.consensus
+        classes, chances = solution.predictions.clone(), solution.confidence.clone()
+        classes[solution.rows], chances[solution.rows] = solution.parts[0].posterior.consensus
         return self.classes_[classes.numpy()], chances.numpy()
 
     @plain_torch()
@@ -213,7 +209,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         return solution.to_label(count, skipped).numpy()
 
     @plain_torch()
-    def estimate(self) -> Estimate | SetEstimate | None:
+    def estimate(self) -> Estimate | None:
         """The accuracy of this very model, with its interval. None with too few labels to cross-validate."""
         return self._solution().estimate
 
@@ -224,15 +220,19 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from None
 
-    def _is_multi_label(self) -> bool:
-        return isinstance(self._solution(), SetSolution)
+    @plain_torch()
+    def _logits(self, X: Any) -> torch.Tensor:
+        model, features = self._solution().model, as_features(X)
+        self._check_columns(X, reset=False)
+        check_finite(features)
+        return torch.cat([model.logits(rows) for rows in features.split(CHUNK_ROWS)]).double()
 
     def _single_label_solution(self) -> Solution:
-        if isinstance(solution := self._solution(), SetSolution):
+        if (solution := self._solution()).multi_label:
             raise InputError("there are no votes with multi-label data. See `label_issues`.")
         return solution
 
-    def _solution(self) -> Solution | SetSolution:
+    def _solution(self) -> Solution:
         check_is_fitted(self, "solution_")
         return self.solution_
 
@@ -248,13 +248,15 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         return widths
 
     @plain_torch()
-    def index_of(self, features: Any, num_classes: int) -> FeatureIndex:
+    def index_of(
+        self, features: Any, num_classes: int, thumbnails: Callable[[], torch.Tensor] | None = None
+    ) -> FeatureIndex:
         """All that does not depend on the labels. It is computed again only for other features or settings."""
         features = as_features(features)
         widths = self._checked_widths(features.shape[1])
         settings = (widths, width_for(num_classes), self.neighbors, self.hops, self.random_state or 0)
-        source = (checksum(features), tuple(features.shape), settings)
+        source = (checksum(features), tuple(features.shape), settings, thumbnails is None)
         if self.kept_index_ is None or self.kept_index_[0] != source:
             check_finite(features)
-            self.kept_index_ = source, FeatureIndex(features, *settings)
+            self.kept_index_ = source, FeatureIndex(features, *settings, thumbnails() if thumbnails else None)
         return self.kept_index_[1]

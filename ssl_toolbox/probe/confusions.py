@@ -10,7 +10,7 @@ from ssl_toolbox.probe.ridge import Shortlist
 
 _BLAMED_SHARE, _CONFUSED_SHARE = 0.08, 0.25
 _MOST_PAIRS = 50
-_TYPICAL_SHARE, _DEVIATIONS = 0.4, 2.2
+_TYPICAL_RANK, _DEVIATIONS = 0.3, 1.7
 _HEAVY = 0.35
 _GAP = 4.0  # one bell curve, cut in two, gives 2.7
 
@@ -44,12 +44,13 @@ def find_confusions(cv_scores: Shortlist, posterior: Tensor, num_classes: int) -
     for given, other in pairs[:_MOST_PAIRS]:
         leads = _score_of(cv_scores, other) - _score_of(cv_scores, given)
         inside = (predictions == other) & ((labels == given) | (labels == other))
-        typical = inside & (leads >= leads[inside].median()) if inside.any() else inside
-        strays = int((labels[typical] == given).sum())
-        # Mistakes made at random would fall on the more typical half of a class as often as on the other.
-        expected = float(blamed[given, other]) / 2
-        at_random = strays >= min(_TYPICAL_SHARE * expected, expected - _DEVIATIONS * (expected / 2) ** 0.5)
-        heavy = strays > _HEAVY * typical.sum() + 2
+        # Mistakes made at random would rank anywhere among the samples that look like the other class.
+        ranks, strays = (leads[inside].argsort().argsort() + 0.5) / inside.sum(), labels[inside] == given
+        blame = (posterior * (cv_scores.classes == other)).sum(1)[inside] * strays + 1e-9
+        at_random = ranks @ blame / blame.sum() >= min(
+            _TYPICAL_RANK, 0.5 - _DEVIATIONS * (12 * float(blame.sum())) ** -0.5
+        )
+        heavy = strays[ranks > 0.5].sum() > _HEAVY * inside.sum() / 2 + 2
         unexplained = confused[given, other] > _CONFUSED_SHARE and blamed[given, other] < counts[given, other] / 2
         if at_random and not heavy and not unexplained:
             continue

@@ -1,4 +1,4 @@
-"""Near-duplicates: pairs that are far closer than ordinary neighbours are."""
+"""Near-duplicates: pairs that are far closer than ordinary neighbours are. Also the groups that they form."""
 
 import numpy as np
 import torch
@@ -9,34 +9,80 @@ from torch import Tensor
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.probe.neighbors import Neighbors, nearest
 from ssl_toolbox.probe.pca import PCABasis, unit_rows
+from ssl_toolbox.probe.thumbnails import Thumbnails
 
 SEARCHED = 24
-"""How many neighbours it takes to see past a burst of near-duplicates."""
-_SHARE_OF_USUAL = 0.2
-_LARGEST_RADIUS = 0.08
-_EXACT_DUPLICATE, _ROUNDING = 1e-4, 5e-7
-_BY_CHANCE = 1e-4
+"""How many neighbours it takes to see past a short burst. The last of them counts as an ordinary one."""
+_COMPARED, _SAMPLE = 4, 500
+# A near-duplicate lies within these shares of the distance to an ordinary neighbour or, in a long burst, to a far one.
+_FEATURE_SHARES, _PIXEL_SHARES, _FAR_QUANTILE = (0.2, 0.01), (0.35, 0.1), 0.15
+_UNRELATED = 0.55  # a distance between thumbnails
+_CHAINED = 1.3  # a needless link costs cross-validation little, and a missing one flatters it
+_BY_CHANCE, _IDENTICAL, _ROUNDING = 1e-4, 1e-4, 5e-7
 
 
-def duplicate_radius(neighbors: Neighbors, dimensions: int) -> float:
-    """The cosine distance within which rows are near-duplicates: a share of the usual distance to a far neighbour."""
-    usual = float((1 - neighbors.similarities[:, -1]).median())
-    radius = min(max(_SHARE_OF_USUAL * usual, _EXACT_DUPLICATE), _LARGEST_RADIUS)
-    # In very few dimensions, ordinary samples come that close by chance.
-    return max(radius * min(1.0, _BY_CHANCE ** (2 / dimensions) / _SHARE_OF_USUAL), _ROUNDING)
+class Likeness:
+    """Finds the near-duplicates among `points`, unit vectors for features that had so many `dimensions`.
+
+    Where there are thumbnails, they can show a near-duplicate, and must not contradict one that the features show.
+    """
+
+    def __init__(self, points: Tensor, dimensions: int, pixels: Tensor | None) -> None:
+        self._points, self._generator = points, generator_for(0, "duplicates")
+        self._sample = sample = torch.randperm(len(points), generator=self._generator)[:_SAMPLE]
+        ordinary = 1 - nearest(points[sample], points, SEARCHED, self._generator).similarities[:, -1].median()
+        far = (1 - points[sample] @ points[sample].T).quantile(_FAR_QUANTILE)
+        # In very few dimensions, ordinary samples come that close by chance.
+        share = min(_FEATURE_SHARES[0], _BY_CHANCE ** (2 / dimensions))
+        self._radius = max(share * float(ordinary.maximum(far * _FEATURE_SHARES[1] / _FEATURE_SHARES[0])), _ROUNDING)
+        self._thumbnails = None if pixels is None else Thumbnails(pixels)
+
+    def pairs(self, rows: Tensor, among: Tensor, found: Neighbors) -> tuple[Tensor, Tensor]:
+        """For each of `rows`, some likely ones `among` others, and their distances, which are below 1 for duplicates.
+
+        Args:
+            found: the nearest of those by features.
+        """
+        others, distances = among[found.positions], (1 - found.similarities) / self._radius
+        if not (thumbnails := self._thumbnails):
+            return others, distances
+        keys, sample, distances = thumbnails.keys(), self._sample, distances[:, :_COMPARED]
+        turned = among[nearest(keys[rows], keys[among], _COMPARED, self._generator).positions]
+        following = among[torch.searchsorted(among, rows, right=True) % len(among), None]  # as a video's frames lie
+        others = torch.cat([others[:, :_COMPARED], turned, following, others[:, -1:]], 1)
+        apart, width = thumbnails.distances(rows, others), distances.shape[1]
+        far = thumbnails.distances(sample, sample.roll(1)[:, None]).quantile(_FAR_QUANTILE)
+        by_features = distances.maximum(apart[:, :width] / _UNRELATED).where(distances * self._radius > _IDENTICAL, 0)
+        apart /= (_PIXEL_SHARES[0] * apart[:, -1:]).maximum(_PIXEL_SHARES[1] * far).clamp_min(_IDENTICAL)
+        return others, torch.cat([apart[:, :width].minimum(by_features), apart[:, width:]], 1)
+
+    def clusters(self, found: Neighbors) -> tuple[Tensor, Tensor]:
+        """For each row, the first of its near-duplicates; and the first that any chain of close pairs leads to."""
+        points, rows = self._points, torch.arange(len(self._points))
+        others, distances = self.pairs(rows, rows, found)
+        clusters, chains = (
+            components(len(rows), (distances < bar).nonzero()[:, 0], others[distances < bar]) for bar in (1, _CHAINED)
+        )
+        # The ends of a long video are no duplicates. Whatever has strayed from its cluster's first row starts anew.
+        waiting = rows[clusters.bincount()[clusters] > SEARCHED]
+        while len(waiting := waiting[1 - (points[waiting] * points[clusters[waiting]]).sum(1) > 2 * self._radius]):
+            firsts = torch.full_like(clusters, len(points)).scatter_reduce(0, clusters[waiting], waiting, "amin")
+            clusters[waiting] = firsts[clusters[waiting]]
+            waiting = waiting[clusters[waiting] != waiting]
+        return clusters, chains
 
 
-def find_duplicates(points: Tensor, neighbors: Neighbors, radius: float) -> Tensor:
-    """For each row, the first row of its cluster of near-duplicates."""
-    rows, ranks = (1 - neighbors.similarities <= radius).nonzero(as_tuple=True)
-    clusters = components(len(points), rows, neighbors.positions[rows, ranks])
-    # Small steps can lead across a whole class. Whatever has strayed from its cluster's first row starts anew.
-    waiting = (clusters != torch.arange(len(points))).nonzero()[:, 0]
-    while len(waiting := waiting[1 - (points[waiting] * points[clusters[waiting]]).sum(1) > 2 * radius]):
-        firsts = torch.full_like(clusters, len(points)).scatter_reduce(0, clusters[waiting], waiting, "amin")
-        clusters[waiting] = firsts[clusters[waiting]]
-        waiting = waiting[clusters[waiting] != waiting]
-    return clusters
+def find_leaks(features: Tensor, training: int, pixels: Tensor | None = None) -> dict[int, int]:
+    """Each later row that nearly duplicates one of the first `training` rows, with that one."""
+    train, test = torch.arange(len(features)).tensor_split([training])
+    generator = generator_for(0, "leaks")
+    basis = PCABasis.of(features[torch.randperm(len(features), generator=generator)[:6000]], 256)
+    points = unit_rows(basis.project(features))
+    found = nearest(points[test], points[train], SEARCHED, generator)
+    others, distances = Likeness(points, features.shape[1], pixels).pairs(test, train, found)
+    closest = distances.min(1, keepdim=True)
+    leaking = closest.values[:, 0] < 1
+    return dict(zip(test[leaking].tolist(), others.gather(1, closest.indices)[leaking, 0].tolist(), strict=True))
 
 
 def join_groups(clusters: Tensor, groups: Tensor | None) -> Tensor:
@@ -44,7 +90,10 @@ def join_groups(clusters: Tensor, groups: Tensor | None) -> Tensor:
     if groups is None:
         return clusters
     rows = (groups >= 0).nonzero()[:, 0]
-    numbers = groups[rows].unique(return_inverse=True)[1]
+    _, numbers, sizes = groups[rows].unique(return_inverse=True, return_counts=True)
+    # A stray copy must not join two of a few large groups, such as days or cameras.
+    large = rows[sizes[numbers] > max(SEARCHED, len(groups) / 50)]
+    clusters = clusters.where(~torch.isin(torch.arange(len(groups)), large), torch.arange(len(groups)))
     firsts = torch.full_like(rows, len(clusters)).scatter_reduce(0, numbers, rows, "amin")
     everyone = torch.arange(len(clusters))
     return components(len(clusters), torch.cat([everyone, rows]), torch.cat([clusters, firsts[numbers]]))
@@ -55,18 +104,3 @@ def components(count: int, one: Tensor, other: Tensor) -> Tensor:
     edges = coo_array((np.ones(len(one), bool), (one.numpy(), other.numpy())), shape=(count, count))
     numbers = connected_components(edges, directed=False)[1]
     return torch.from_numpy(np.unique(numbers, return_index=True)[1][numbers])
-
-
-def find_leaks(train: Tensor, test: Tensor) -> list[tuple[int, int]]:
-    """The positions of each test sample that nearly duplicates a training sample and of that one, closest first."""
-    if not len(train) or not len(test):
-        return []
-    generator = generator_for(0, "leaks")
-    order = torch.randperm(len(train), generator=generator)
-    basis = PCABasis.of(train[order[:6000]], 256)
-    points = unit_rows(basis.project(train))
-    radius = duplicate_radius(nearest(points[order[:500]], points, SEARCHED, generator), train.shape[1])
-    found = nearest(unit_rows(basis.project(test)), points, 1, generator)
-    distances, closest_first = (1 - found.similarities[:, 0]).sort(stable=True)
-    leaking = closest_first[distances <= radius]
-    return list(zip(leaking.tolist(), found.positions[leaking, 0].tolist(), strict=True))

@@ -1,17 +1,20 @@
 """How good the model is, from cross-validated labels. Accuracies are in percent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ssl_toolbox.probe.intervals import mean_recall, paired_gain, wilson
-from ssl_toolbox.probe.label_noise import LabelPosterior
+from ssl_toolbox.probe.label_noise import LabelPosterior, beats_chance
+from ssl_toolbox.probe.ood import Misfit
 
-_BANDS = (0.5, 0.7, 0.85, 0.95)
+_BANDS, _BARS = (0.5, 0.7, 0.85, 0.95), (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _PRESUMED_CALIBRATED = 20  # imagined labels in each band of confidence
-_MISJUDGED = 0.1  # by this share of itself the noise rate may be off
+_MISJUDGED, _OVERLOOKED = 0.1, 0.25  # by these shares of themselves, the noise rate and the misfit may be off
+_FEWEST_LABELS = 5
 
 
 class Interval(NamedTuple):
@@ -38,17 +41,19 @@ class Effect:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Each label is scored by the model fitted without it, its near-duplicates and its group.
+    """Each label is scored by the model fitted without its group. With several a sample, all must be right.
 
     Attributes:
-        folds: how many such fits that stands for.
+        folds: how many groups were scored.
         held_out: how many labels were scored. A class with a single image, or a single group, has none.
-        accuracy, balanced_accuracy: on samples like the whole collection, allowing for wrong labels and for labels
-            that are harder than the rest.
+        accuracy: on samples like the whole collection. It allows for wrong labels, for labels that are harder than the
+            rest, and for samples that fit no class.
+        balanced_accuracy: the same as the mean recall of the classes. For multi-label data, it is over all samples.
         agreement: how often the cross-validated prediction equals the given label.
         baseline_accuracy, baseline_balanced_accuracy: the same for labelled-only training without cleaning.
+        confusion: counts of given labels (rows) against cross-validated predictions (columns), if each sample has one.
+        average_precisions: otherwise, for each label; None for one that no sample has, or that all have.
         unlabeled, cleaning: their effects; None where there was no unlabelled image or no flagged label.
-        confusion: counts of given labels (rows) against cross-validated predictions (columns).
     """
 
     folds: int
@@ -58,67 +63,112 @@ class Estimate:
     agreement: Interval
     baseline_accuracy: Interval
     baseline_balanced_accuracy: Interval
-    unlabeled: Effect | None
-    cleaning: Effect | None
-    confusion: Tensor
+    unlabeled: Effect | None = None
+    cleaning: Effect | None = None
+    confusion: Tensor | None = None
+    average_precisions: list[float | None] | None = None
+
+    @property
+    def mean_average_precision(self) -> float | None:
+        known = [value for value in self.average_precisions or () if value is not None]
+        return sum(known) / len(known) if known else None
 
 
+class Coverage(NamedTuple):
+    """The percentage of samples with at least `min_confidence`, and the accuracy on those (Chow, 1970)."""
+
+    min_confidence: float
+    answered: float
+    accuracy: Interval
+
+
+class Outcome(NamedTuple):
+    """A model's `predictions` and their `chances`, by labelled sample and question; its confidence in the others."""
+
+    predictions: Tensor
+    chances: Tensor
+    unlabeled: Tensor
+
+
+@dataclass(frozen=True)
 class CVScorer:
-    """Scores cross-validated predictions, one for each labelled sample, on the `scored` ones among them."""
+    """Scores cross-validated predictions on the `scored` samples. There is a posterior for each question."""
 
-    def __init__(self, posterior: LabelPosterior, cv_groups: Tensor, scored: Tensor) -> None:
-        self.scored, self.cv_groups, self.given = scored, cv_groups[scored], posterior.classes[scored, 0]
-        self.posterior = LabelPosterior(posterior.classes[scored], posterior.probabilities[scored])
-        self.corrected = posterior.suggested.where(posterior.flagged, posterior.classes[:, 0])[scored]
+    posteriors: list[LabelPosterior]
+    cv_groups: Tensor
+    scored: Tensor
+    misfit: Misfit = field(default_factory=Misfit)
 
-    def agreement(self, predictions: Tensor) -> Interval:
-        hits = predictions[self.scored] == self.given
-        return _percent(*mean_recall(hits, _strata(self.given, balanced=False), self.cv_groups))
+    @cached_property
+    def given(self) -> Tensor:
+        return torch.stack([each.classes[:, 0] for each in self.posteriors], 1)
 
-    def gain(self, predictions: Tensor, others: Tensor) -> Interval:
+    def among(self, marked: Tensor) -> "CVScorer":
+        return replace(self, scored=self.scored & marked)
+
+    def gain(self, hits: Tensor, other_hits: Tensor) -> Interval:
         """In balanced accuracy, on the given labels: corrected ones would favour the model that corrected them."""
-        hits, other_hits = (each[self.scored] == self.given for each in (predictions, others))
-        return _percent(*paired_gain(hits, other_hits, self.given, self.cv_groups))
+        columns = (hits, other_hits, self._strata(self.given, True), self.cv_groups)
+        return _percent(*paired_gain(*(each[self.scored] for each in columns)))
 
-    def accuracies(self, predictions: Tensor, confidence: Tensor, unlabeled: Tensor) -> tuple[Interval, Interval]:
-        """Plain and balanced. `unlabeled` is the model's confidence in each sample that has no label."""
-        predictions, confidence = predictions[self.scored], confidence[self.scored]
-        hits = self.posterior.chance_of(predictions)
-        shift, size = _towards_collection(hits, confidence, unlabeled)
-        plain, balanced = (self._interval(predictions, hits, strata, shift, size) for strata in (False, True))
-        return plain, balanced
+    def estimate(self, own: Outcome, baseline: Outcome, num_classes: int) -> Estimate:
+        given, predictions, groups = (each[self.scored] for each in (self.given, own.predictions, self.cv_groups))
+        agreement = _percent(*mean_recall((predictions == given).all(1), 0 * groups, groups))
+        ours, theirs = ((self._accuracy(each, False), self._accuracy(each, True)) for each in (own, baseline))
+        found = Estimate(len(groups.unique()), len(given), *ours, agreement, *theirs)
+        if len(self.posteriors) > 1:
+            present = (1 - own.predictions - own.chances).abs()[self.scored]
+            return replace(found, average_precisions=list(map(_average_precision, present.T, given.T)))
+        cells = (given * num_classes + predictions)[:, 0]
+        return replace(found, confusion=cells.bincount(minlength=num_classes**2).view(num_classes, -1))
 
-    def _interval(self, predictions: Tensor, hits: Tensor, balanced: bool, shift: float, size: float) -> Interval:
-        value, strata = self._expected_recall(predictions, balanced), _strata(self.corrected, balanced)
-        corrected = mean_recall(predictions == self.corrected, strata, self.cv_groups)[0]
-        # The noise model may be wrong either way, and most often finds too little.
-        slack = _MISJUDGED * float(self.posterior.wrong.mean())
-        readings = torch.tensor([value, value - slack, max(value + slack, corrected)], dtype=torch.float64) + shift
-        size *= _size_behind(*mean_recall(hits, strata, self.cv_groups))
+    def coverage(self, outcome: Outcome) -> list[Coverage]:
+        """A bar that changes nothing, or leaves too few labels, is left out."""
+        confidence, unlabeled, rows = outcome.chances.prod(1), outcome.unlabeled, list[Coverage]()
+        for bar in _BARS:
+            answered = 100 * float((torch.cat([confidence[self.scored], unlabeled]) >= bar).double().mean())
+            sure = outcome._replace(unlabeled=unlabeled[unlabeled >= bar])
+            if (self.scored & (confidence >= bar)).sum() >= _FEWEST_LABELS and not (
+                rows and rows[-1].answered == answered
+            ):
+                rows.append(Coverage(bar, answered, self._accuracy(sure, False, confidence >= bar)))
+        return rows
+
+    def _accuracy(self, outcome: Outcome, balanced: bool, passes: Tensor | bool = True) -> Interval:
+        kept, given, first = self.scored & passes, self.given, self.posteriors[0]
+        predictions, groups = outcome.predictions, self.cv_groups[kept]
+        hits = torch.stack(list(map(LabelPosterior.chance_of, self.posteriors, predictions.T))).prod(0)[kept]
+        corrected = torch.stack([each.corrected for each in self.posteriors], 1)
+        strata, value = self._strata(corrected, balanced)[kept], float(hits.mean())
+        if balanced and len(self.posteriors) == 1:  # a sample counts towards each class by its probability
+            totals = first.classes[kept].flatten().bincount(first.probabilities[kept].flatten()).clamp_min(1e-6)
+            value = float((predictions[kept, 0].bincount(hits, len(totals)) / totals)[given[kept].unique()].mean())
+        # Confidence starts from its usual level, which says nothing until the labels show that the features serve.
+        agreed = (predictions == given).all(1)
+        trusted = len(self.posteriors) > 1 or beats_chance(given[self.scored, 0], agreed[self.scored])
+        shift, size = _towards_collection(
+            hits, outcome.chances.prod(1)[kept], outcome.unlabeled[: None if trusted else 0]
+        )
+        size *= _size_behind(*mean_recall(hits, strata, groups))
+        # The noise model may be wrong either way. From few labels it may take any of the model's errors for noise.
+        wrong = float(sum(each.wrong[kept].mean() for each in self.posteriors))
+        lowest = value - wrong * min(1, max(_MISJUDGED, _PRESUMED_CALIBRATED / len(groups.unique())))
+        highest = max(
+            value + wrong * _MISJUDGED, mean_recall((predictions == corrected).all(1)[kept], strata, groups)[0]
+        )
+        readings = torch.tensor([value, lowest, highest], dtype=torch.float64) + shift
         halves = torch.tensor([0, -0.5, 0.5]) / size  # the continuity correction
         lows, highs = wilson((readings + halves).clamp(0, 1), torch.tensor(size))
-        return _percent(*(round(float(bound.clamp(0, 1)), 6) for bound in (readings[0], lows[1], highs[2])))
+        # Nothing is known of the samples that are unlike the labelled ones, or of a class that could not be scored.
+        unknown, unlike = Misfit() if balanced else self.misfit
+        scored = len(self.cv_groups[self.scored].unique()) / len(self.cv_groups.unique())
+        low = lows[1] * (1 - unlike * (1 + _OVERLOOKED)) * scored
+        bounds = readings[0] * (1 - unknown) - (unlike - unknown) * (1 - value), low, highs[2]
+        return _percent(*(round(float(bound.clamp(0, 1)), 6) for bound in bounds))
 
-    def _expected_recall(self, predictions: Tensor, balanced: bool) -> float:
-        """Each sample counts towards each class by the probability that it belongs to it."""
-        classes, mass = self.posterior.classes, self.posterior.probabilities
-        strata, present = _strata(classes, balanced).flatten(), _strata(self.given, balanced).unique()
-        right = strata.bincount((mass * (classes == predictions[:, None])).flatten())
-        totals = strata.bincount(mass.flatten()).clamp_min(1e-6)
-        return float((right[present] / totals[present]).mean())
-
-
-def posterior_of_sets(errors: Tensor, differs: Tensor) -> LabelPosterior:
-    """Sets of labels as three classes: the given set, the predicted one if that is another, and all the rest.
-
-    Args:
-        errors: for each sample and label, the probability that it is wrongly present or absent.
-        differs: where the prediction departs from the given labels.
-    """
-    given_right = (1 - errors).prod(1)
-    prediction_right = errors.where(differs, 1 - errors).prod(1) * differs.any(1)
-    chances = torch.stack([given_right, prediction_right, (1 - given_right - prediction_right).clamp_min(0)], 1)
-    return LabelPosterior(torch.arange(3).expand(len(errors), 3), chances)
+    def _strata(self, classes: Tensor, balanced: bool) -> Tensor:
+        """Plain accuracy is the mean recall over a single stratum."""
+        return classes[:, 0] * (balanced and len(self.posteriors) == 1)
 
 
 def effect_of(gain: Interval, used: bool) -> Effect:
@@ -127,9 +177,10 @@ def effect_of(gain: Interval, used: bool) -> Effect:
     return Effect(gain, "hurt" if gain.high < 0 else "unclear", used)
 
 
-def _strata(classes: Tensor, balanced: bool) -> Tensor:
-    """Plain accuracy is the mean recall over a single stratum."""
-    return classes if balanced else torch.zeros_like(classes)
+def _average_precision(scores: Tensor, present: Tensor) -> float | None:
+    ranked = present[scores.argsort(descending=True, stable=True)]
+    precisions = (ranked.cumsum(0) / torch.arange(1, len(ranked) + 1))[ranked == 1]
+    return 100 * float(precisions.mean()) if 1 < len(precisions) < len(ranked) - 1 else None
 
 
 def _towards_collection(hits: Tensor, confidence: Tensor, unlabeled: Tensor) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.probe.duplicates import SEARCHED, duplicate_radius, find_duplicates
+from ssl_toolbox.probe.duplicates import SEARCHED, Likeness
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS, GraphPrior
 from ssl_toolbox.probe.neighbors import nearest
 from ssl_toolbox.probe.pca import CHUNK_ROWS, PCABasis, unit_rows
@@ -40,10 +40,11 @@ class FeatureIndex:
     Args:
         widths: how many of the features' columns each layer has, shallowest first.
         width: how many axes the linear models read.
+        pixels: a square grey thumbnail of each sample, if they are images.
 
     Attributes:
         order: the rows in a fixed random order. Whatever takes a sample takes its start, which new answers leave alone.
-        duplicate_of: the first row of the sample's cluster of near-duplicates.
+        duplicate_of, chains: the first row of the sample's near-duplicates, and of all that those lead on to.
         nearest: the rows nearest to each, itself among them.
         places, averaged_places: the deeper features, and their means over the nearest rows, which hold less noise.
     """
@@ -56,8 +57,10 @@ class FeatureIndex:
         neighbors: int = NEIGHBORS,
         hops: int = HOPS,
         seed: int = 0,
+        pixels: Tensor | None = None,
     ) -> None:
-        layers = features.split(list(widths or features.shape[1:]), 1)
+        self.widths = list(widths or features.shape[1:])
+        layers = features.split(self.widths, 1)
         generator, sample_size = generator_for(seed, "geometry"), _SAMPLE_ROWS_AN_AXIS * width
         self.order = torch.randperm(len(features), generator=generator)
         self.bases = [PCABasis.of(layer[self.order[:sample_size]], width) for layer in layers]
@@ -65,7 +68,7 @@ class FeatureIndex:
 
         deepest = unit_rows(self._coordinates[-1][:, :WIDTH])
         found = nearest(deepest, deepest, SEARCHED, generator)
-        self.duplicate_of = find_duplicates(deepest, found, duplicate_radius(found, layers[-1].shape[1]))
+        self.duplicate_of, self.chains = Likeness(deepest, self.widths[-1], pixels).clusters(found)
         self.nearest = found.positions[:, :_NEAREST].clone()
         del deepest, found
 

@@ -14,10 +14,10 @@ from ssl_toolbox.probe.confusions import Confusion, find_confusions
 from ssl_toolbox.probe.cv_groups import cluster_weights, groups_per_class
 from ssl_toolbox.probe.noise_model import NoiseModel
 from ssl_toolbox.probe.ridge import Examples, Shortlist
-from ssl_toolbox.probe.votes import Votes
+from ssl_toolbox.probe.votes import Votes, rows_normalized
 
-_FEWEST_GROUPS = 3
-_LOWEST_BAR = 0.15
+_FEWEST_GROUPS, _DOUBT_OF_GROUPS = 3, 0.75
+_LOWEST_BAR, _UNRESOLVED_SHARE = 0.15, 0.05
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,19 @@ class LabelPosterior:
     Attributes:
         classes: a shortlist for each sample, with the given label first.
         probabilities: of those classes, given both the features and the label.
-        noise: None if no label was judged.
         informative: whether the features predict the labels better than chance, where there are enough to tell.
+        unresolved: so many labels could not be checked that the share of wrong ones is not known.
     """
 
     classes: Tensor
     probabilities: Tensor
-    noise: NoiseModel | None = None
     confusions: list[Confusion] = field(default_factory=list)
     informative: bool = True
+    unresolved: bool = False
 
     @classmethod
-    def trusting(cls, labels: Tensor, informative: bool = True) -> "LabelPosterior":
-        return cls(labels[:, None], torch.ones(len(labels), 1), informative=informative)
+    def trusting(cls, labels: Tensor) -> "LabelPosterior":
+        return cls(labels[:, None], torch.ones(len(labels), 1))
 
     @property
     def right(self) -> Tensor:
@@ -66,6 +66,10 @@ class LabelPosterior:
         others = self.probabilities.index_fill(1, torch.tensor(0), -1)
         return self.classes.gather(1, others.argmax(1, keepdim=True))[:, 0]
 
+    @property
+    def corrected(self) -> Tensor:
+        return self.suggested.where(self.flagged, self.classes[:, 0])
+
     def chance_of(self, classes: Tensor) -> Tensor:
         """The probability that each sample is of the class that `classes` names for it."""
         return (self.probabilities * (self.classes == classes[:, None])).sum(1)
@@ -82,48 +86,35 @@ def worth_a_look(wrong: Tensor) -> Tensor:
 
 
 def infer_posterior(
-    examples: Examples,
-    cv_scores: Shortlist,
-    votes: Votes,
-    duplicate_weights: Tensor,
-    confirmed: Tensor,
-    limit: int,
-) -> LabelPosterior:
-    """The posterior of the examples' labels. `confirmed` ones are taken to be right.
-
-    Args:
-        votes: those behind each label.
-        duplicate_weights: the weight of each example as evidence.
-        limit: the noise model is fitted to the first so many examples.
-    """
-    labels, count = examples.labels, examples.num_classes
+    examples: Examples, cv_scores: Shortlist, votes: Votes, weights: Tensor, confirmed: Tensor
+) -> tuple[LabelPosterior, NoiseModel]:
+    """For the examples' labels, which count as evidence by `weights` at most. `confirmed` ones are right."""
+    labels, groups, count = examples.labels, examples.cv_groups, examples.num_classes
     # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
-    judged = (groups_per_class(labels, examples.cv_groups, count) >= _FEWEST_GROUPS)[labels]
-    if len(labels[judged].unique()) < 2:
-        return LabelPosterior.trusting(labels)
-    if not beats_chance(labels[judged], (cv_scores.predictions == labels)[judged]):
-        return LabelPosterior.trusting(labels, informative=False)
-    surely_right = torch.eye(cv_scores.classes.shape[1])[0]
-    noise, probabilities = None, surely_right.repeat(len(labels), 1)
-    if len(open_to_doubt := (judged & ~confirmed).nonzero()[:, 0]):
-        sample = open_to_doubt[:limit]
-        noise = NoiseModel(
-            cv_scores.at(sample), votes.at(sample), duplicate_weights[sample], count, votes.matrix_numbers(count)
-        )
-        for part in open_to_doubt.split(limit):
-            probabilities[part] = noise.posterior(cv_scores.at(part), votes.at(part))
-    # A group's labels are one piece of evidence, however many they are.
-    evidence = probabilities * cluster_weights(examples.cv_groups * count + labels)[:, None]
-    confusions = find_confusions(cv_scores.at(judged), evidence[judged], count)
-    if votes.cast.sum(1).max() > 1:  # other votes tell which is right where the features cannot
-        confusions = []
-    for given, other, _, _, cause in confusions:
-        if cause == "alike":  # then looking like the other class is no evidence against a label
-            excused = probabilities * ((labels == given)[:, None] & (cv_scores.classes == other))
-            probabilities -= excused
-            probabilities[:, 0] += excused.sum(1)
-    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = surely_right
-    return LabelPosterior(cv_scores.classes, probabilities, noise, confusions)
+    judged = (groups_per_class(labels, groups, count) >= _FEWEST_GROUPS)[labels]
+    testable = len(labels[judged].unique()) > 1
+    informative = not testable or beats_chance(labels[judged], (cv_scores.predictions == labels)[judged])
+    judged &= testable and informative
+    sure, weights = confirmed | ~judged, (weights * cluster_weights(groups)).sqrt()
+    noise = NoiseModel(cv_scores, votes.without(sure), sure, weights, count, int(confirmed.sum()))
+    # The same disagreement throughout a group is likelier the model's one mistake than so many wrong labels.
+    cells = cluster_weights(groups * count + labels)
+    disagreement = cluster_weights((groups * count + labels) * count + cv_scores.predictions)
+    probabilities = noise.probabilities.clone()
+    probabilities[:, 1:] *= (disagreement ** (_DOUBT_OF_GROUPS * cells / disagreement))[:, None]
+    probabilities = rows_normalized(probabilities)
+    confusions = []
+    if judged.any() and not votes.is_crowd:  # other votes tell which is right where the features cannot
+        confusions = find_confusions(cv_scores.at(judged), (probabilities * cells[:, None])[judged], count)
+    alike = [each for each in confusions if each.cause == "alike"]
+    for given, other, *_ in alike:  # then looking like the other class is no evidence against a label
+        excused = probabilities * ((labels == given)[:, None] & (cv_scores.classes == other))
+        probabilities -= excused
+        probabilities[:, 0] += excused.sum(1)
+    probabilities[_best_of_class(labels, probabilities[:, 0], count)] = torch.eye(probabilities.shape[1])[0]
+    mixed = sum(each.confused for each in confusions if each.cause != "noise" or 3 * each.confused > each.total)
+    unresolved = mixed > _UNRESOLVED_SHARE * len(labels) or 2 * int((sure & ~confirmed).sum()) > len(labels)
+    return LabelPosterior(cv_scores.classes, probabilities, confusions, informative, unresolved), noise
 
 
 def beats_chance(labels: Tensor, hits: Tensor) -> bool:

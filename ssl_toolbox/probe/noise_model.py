@@ -1,143 +1,133 @@
-"""A model of label noise, fitted by EM (Dawid and Skene, 1979) to a classifier's cross-validated scores."""
+"""A model of the true classes and of label noise, fitted by EM to a classifier's cross-validated scores."""
 
-from typing import NamedTuple
+import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.probe.ridge import Shortlist
-from ssl_toolbox.probe.votes import Votes
+from ssl_toolbox.probe.ridge import Shortlist, usual_sharpness
+from ssl_toolbox.probe.votes import Crowd, Votes, rows_normalized
 
 _ROUNDS, _SETTLED = 40, 2e-4
-_PRESUMED_RIGHT = 20.0  # imagined right labels, so that a handful of labels cannot prove much noise
-_PRESUMED_EVEN = 20.0  # imagined labels in each cell of the transition matrix
-_PRESUMED_TYPICAL = 4.0  # imagined votes of an annotator on each class, as the others give them
-_PRESUMED_ALIKE = 1.0  # the precision with which each class's sharpness is held to the common one
-_OVERLAPPING = 2.5  # the squared ratio of mean to deviation among leads; one bell curve, cut in two, gives 1.75
-_SUREST = 10.0  # the log-odds that a typical sample can earn by that ratio
-
-
-class _Columns(NamedTuple):
-    """A shortlist with a column per sample, which is several times faster with few classes."""
-
-    classes: Tensor
-    scores: Tensor
-    winners: Tensor
+_PRESUMED_WRONG, _PRESUMED_LABELS = (
+    2.0,
+    20.0,
+)  # imagined labels, so that a few real ones prove neither much noise nor none
+_PRECISION = 8.0  # with which the log sharpness and the offsets are held to their usual values
+_OVERLAPPING, _SUREST = 2.5, 8.0
 
 
 class NoiseModel:
-    """P(true class | features) is softmax(sharpness × score + offset); P(given | true class) is `transitions`.
+    """P(true class | features) is softmax(sharpness × score + offset + log share).
 
-    The sharpness goes by the class that scores highest, or the doubt between two look-alikes would pass for noise.
-    Each annotator has a matrix of their own, which stays near the common one until they have shown otherwise.
+    P(apparent class | true class) is `transitions`. A lone label is the apparent class. Annotators' votes are noisy
+    reports of it, so however many agree, they cannot rule out a mistake that they all share.
+
+    Args:
+        sure: marks the samples whose label is taken to be right. They have no votes.
+        reviewed: how many of those a person has confirmed or corrected.
+
+    Attributes:
+        shares: of the true classes among these samples.
+        chances: of each sample's label or votes, were each listed class the true one.
+        probabilities: that each listed class is the true one.
     """
 
     def __init__(
-        self, cv_scores: Shortlist, votes: Votes, weights: Tensor, num_classes: int, matrix_of: Tensor
+        self, cv_scores: Shortlist, votes: Votes, sure: Tensor, weights: Tensor, num_classes: int, reviewed: int = 0
     ) -> None:
-        """`matrix_of` is `Votes.matrix_numbers` for all the votes, of which these may be a sample."""
-        self._scale, self._matrix_of = cv_scores.scores.amax(1).mean().clamp_min(1e-3), matrix_of
-        self.sharpness, self.offsets = torch.full((num_classes,), 3.0), torch.zeros(num_classes)
-        self.transitions = self._uniform(0.1).repeat(int(matrix_of.max()) + 1, 1, 1)
-        self._fit(self._columns(cv_scores), votes, weights)
+        self.sharpness, self.offsets = usual_sharpness(num_classes), torch.zeros(num_classes)
+        self.shares = self._shares(cv_scores.labels, weights)
+        # A wrong label is presumed to name each class as often as labels do, and so seldom a rare one.
+        self._mistakes = rows_normalized(self.shares.repeat(num_classes, 1).fill_diagonal_(0))
+        self.transitions = self._presumed(_PRESUMED_WRONG / _PRESUMED_LABELS)
+        self._crowd = crowd = Crowd(votes, cv_scores, self.transitions) if votes.is_crowd else None
+        classes, scores = cv_scores.classes.T, cv_scores.scores.T  # a column for each sample is several times faster
+        # It needs only a sample of the labels, but each annotator shows in few of them.
+        first, *others = torch.arange(len(sure)).split(max(2000, 30 * num_classes) * (10 if crowd else 1))
+        self._fit(
+            classes[:, first], scores[:, first], votes.at(first), sure[first], weights[first], reviewed / len(sure)
+        )
+        parts = (self._joint(classes[:, part], votes.at(part), sure[part])[1].sum(1) for part in (first, *others))
+        self.chances = torch.cat(list(parts), 1).T
+        evidence = self._logits(classes, scores)[:-1].T + self.chances.log()
+        self.probabilities = (evidence / (crowd.temperature if crowd else 1)).softmax(1)
 
-    def chances(self, classes: Tensor, votes: Votes) -> Tensor:
-        """The probability of each sample's votes, were each of a shortlist's classes the true one, up to a factor."""
-        return self._log_chances(self._cells(classes.T, votes), votes.independence()).softmax(0).T
-
-    def posterior(self, cv_scores: Shortlist, votes: Votes) -> Tensor:
-        """The probability that each listed class is the true one."""
-        samples = self._columns(cv_scores)
-        log_chances = self._log_chances(self._cells(samples.classes, votes), votes.independence())
-        return (self._logits(samples)[:-1] + log_chances).softmax(0).T
-
-    def _fit(self, samples: _Columns, votes: Votes, weights: Tensor) -> None:
-        rate, least = 0.0, _least_sharpness(samples, len(self.offsets))
-        # Start from labels that are all right, or features that tell nothing would be read as labels that are wrong.
-        given = torch.zeros(samples.classes.shape).index_copy_(0, torch.tensor([0]), weights[None])
-        for _ in range(4):
-            self._calibrate(samples, self._logits(samples), given, least)
-        cells, independence, cast = self._cells(samples.classes, votes), votes.independence(), votes.cast.T[:, None]
+    def _fit(
+        self, classes: Tensor, scores: Tensor, votes: Votes, sure: Tensor, weights: Tensor, reviewed: float
+    ) -> None:
+        count, rate, least = len(self.offsets), 0.0, _least_sharpness(scores)
+        found, reviewed = _share_that_a_review_finds(scores, sure, count), reviewed * float(weights.sum())
         for _ in range(_ROUNDS):
-            logits = self._logits(samples)
-            posterior = (logits[:-1] + self._log_chances(cells, independence)).softmax(0) * weights
-            counts = cells.flatten().bincount((posterior * cast).flatten(), self.transitions.numel())
-            before, rate = rate, self._set_transitions(counts.view_as(self.transitions).float())
-            self._calibrate(samples, logits, posterior, least)
-            if abs(rate - before) < _SETTLED:
+            logits, (apparent, joint) = self._logits(classes, scores), self._joint(classes, votes, sure)
+            joint = joint * logits[:-1, None].softmax(0).clamp_min(1e-20)
+            joint *= weights / joint.sum((0, 1))
+            cells = classes[:, None] * (count + 1) + apparent
+            counts = cells.flatten().bincount(joint.flatten(), count * (count + 1)).view(count, -1)[:, :-1].float()
+            before, total = (rate, self.sharpness), float(counts.sum())
+            # Errors that a review has mended still tell how careless the labelling was.
+            mended = min(reviewed, total * found * rate / (1 - found * rate))
+            rate = (total - float(counts.trace()) + mended + _PRESUMED_WRONG) / (total + mended + _PRESUMED_LABELS)
+            self.transitions = rows_normalized(counts + _PRESUMED_LABELS * count * self._presumed(rate))
+            if self._crowd:
+                self._crowd.learn(classes, joint.sum(0), votes)
+            self._calibrate(classes, scores, logits.softmax(0), joint.sum(1))
+            self.sharpness = max(self.sharpness, least)
+            if abs(rate - before[0]) < _SETTLED and abs(self.sharpness / before[1] - 1) < 10 * _SETTLED:
                 break
 
-    def _set_transitions(self, counts: Tensor) -> float:
-        """From each annotator's expected counts of true against voted classes. Returns the overall error rate."""
-        joint, count = counts.sum(0), len(self.offsets)
-        rate = float((joint.sum() - joint.trace() + 0.1) / (joint.sum() + _PRESUMED_RIGHT))
-        # Each class's errors are shrunk towards the overall rate, spread evenly.
-        common = _rows_normalized(joint + _PRESUMED_EVEN * count * self._uniform(rate))
-        self.transitions[0] = common
-        if len(own := counts[1:]):
-            # An annotator's care shows over all classes, long before their particular mistakes do.
-            errors = own.sum((1, 2)) - own.diagonal(dim1=1, dim2=2).sum(1)
-            expected = own.sum(2) @ (1 - common.diagonal())
-            care = ((errors + 2) / (expected + 2))[:, None, None]
-            typical = _rows_normalized(common * care.lerp(torch.ones(()), torch.eye(count)))
-            self.transitions[1:] = _rows_normalized(own + _PRESUMED_TYPICAL * typical)
-        return rate
-
-    def _cells(self, classes: Tensor, votes: Votes) -> Tensor:
-        """Positions in `transitions`, by vote, listed class and sample."""
+    def _joint(self, classes: Tensor, votes: Votes, sure: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes that each sample may appear as; and the likelihood by true class, apparent class and sample."""
         count = len(self.offsets)
-        matrices, voted = self._matrix_of[votes.voters].T[:, None], votes.classes.clamp_min(0).T[:, None]
-        return (matrices * count + classes) * count + voted
+        if self._crowd:
+            apparent, likelihoods = classes, self._crowd.likelihoods(classes, votes)
+        else:  # a sample without a vote takes a last column, in which all classes are alike
+            apparent = torch.full((1, len(sure)), count).index_copy_(1, votes.samples, votes.classes[None])
+            likelihoods = torch.ones(())
+        joint = F.pad(self.transitions, (0, 1), value=1).take(classes[:, None] * (count + 1) + apparent) * likelihoods
+        joint[1:] *= ~sure
+        return apparent, joint
 
-    def _log_chances(self, cells: Tensor, independence: Tensor) -> Tensor:
-        return (self.transitions.log().take(cells) * independence.T[:, None]).sum(0)
+    def _calibrate(self, classes: Tensor, scores: Tensor, predicted: Tensor, truth: Tensor) -> None:
+        """A Newton step for the log sharpness, and one for the offsets."""
+        count, expected = len(self.offsets), predicted * truth.sum(0)
+        deviations = self.sharpness * (scores - (predicted * scores).sum(0))
+        slope = (truth * deviations[:-1]).sum() - _PRECISION * math.log(self.sharpness / usual_sharpness(count))
+        self.sharpness *= float((slope / ((expected * deviations.square()).sum() + _PRECISION)).clamp(-0.5, 0.5).exp())
 
-    def _calibrate(self, samples: _Columns, logits: Tensor, truth: Tensor, least_sharpness: Tensor) -> None:
-        """A Newton step for the sharpness, and a scaling step that moves the offsets towards the class sizes."""
-        count, predicted = len(self.offsets), logits.softmax(0)
-        deviations = samples.scores - (predicted * samples.scores).sum(0)
-        predicted *= truth.sum(0)
+        unlisted = expected[-1].sum() * (self.offsets + self.shares.log()).softmax(0)
         slopes, curvatures = (
-            samples.winners.bincount(terms.sum(0), count).float()
-            for terms in (truth * deviations[:-1], predicted * deviations.square())
+            classes.flatten().bincount(mass.flatten(), count).float()
+            for mass in (truth - expected[:-1], (expected * (1 - predicted))[:-1])
         )
-        # Where each class would go alone, and then a compromise with where all would go together.
-        own, trust = self.sharpness + slopes / (curvatures + 1e-6), curvatures / (curvatures + _PRESUMED_ALIKE)
-        common = (own * trust).sum() / (trust.sum() + 1e-9)
-        steps = common.lerp(own, trust) - self.sharpness
-        self.sharpness = (self.sharpness + steps.clamp(-2, 2)).maximum(least_sharpness).clamp_max(40)
+        steps = (slopes - unlisted - _PRECISION * self.offsets) / (2 * curvatures + unlisted + _PRECISION)
+        self.offsets, self.shares = self.offsets + steps.clamp(-1, 1), self._shares(classes, truth)
 
-        sizes, expected = (
-            samples.classes.flatten().bincount(mass.flatten(), count).float() for mass in (truth, predicted[:-1])
-        )
-        expected += predicted[-1].sum() * self.offsets.softmax(0)
-        self.offsets += ((sizes + 1) / (expected + 1)).log()
+    def _presumed(self, rate: float) -> Tensor:
+        return (rate * self._mistakes).fill_diagonal_(1 - rate)
 
-    def _columns(self, cv_scores: Shortlist) -> _Columns:
-        scores = cv_scores.scores.T / self._scale
-        return _Columns(cv_scores.classes.T.contiguous(), scores.contiguous(), cv_scores.predictions)
+    def _shares(self, classes: Tensor, mass: Tensor) -> Tensor:
+        return rows_normalized(classes.flatten().bincount(mass.flatten(), len(self.offsets)).float() + 0.5)
 
-    def _logits(self, samples: _Columns) -> Tensor:
-        unlisted = torch.tensor(1 - len(samples.classes) / len(self.offsets)).log() + self.offsets.logsumexp(0)
-        offsets = torch.cat([self.offsets.take(samples.classes), unlisted.expand(1, len(samples.winners))])
-        return offsets.addcmul_(self.sharpness[samples.winners], samples.scores)
-
-    def _uniform(self, rate: float) -> Tensor:
-        count = len(self.offsets)
-        return torch.full((count, count), rate / (count - 1)).fill_diagonal_(1 - rate)
+    def _logits(self, classes: Tensor, scores: Tensor) -> Tensor:
+        return Shortlist(classes.T, scores.T).logits(self.sharpness, self.offsets + self.shares.log()).T
 
 
-def _rows_normalized(matrices: Tensor) -> Tensor:
-    return matrices / matrices.sum(-1, keepdim=True)
+def _share_that_a_review_finds(scores: Tensor, sure: Tensor, num_classes: int) -> float:
+    """Of wrong labels, those that would look worse than any label that is left."""
+    gaps = scores.amax(0) - scores
+    worse = (gaps > gaps[0].where(~sure, 0).max()).float().mean(1)
+    return float(worse[:-1].sum() + worse[-1] * (num_classes + 1 - len(scores))) / (num_classes - 1)
 
 
-def _least_sharpness(samples: _Columns, num_classes: int) -> Tensor:
-    """Where classes lie far apart, "doubtful features" explain a wrong label as well as "noise" does, and EM may settle
-    on either. With hardly a sample near a border, it is noise: the typical sample is an anchor (Liu and Tao, 2016).
+def _least_sharpness(scores: Tensor) -> float:
+    """Where classes lie far apart, doubtful features explain a wrong label as well as noise does. With hardly a sample
+    near a border, it is noise: the typical sample is an anchor (Liu and Tao, 2016).
+
+    It earns log-odds by the squared ratio of mean to deviation among the leads. One bell curve, cut in two, gives 1.75.
     """
-    best, winners = samples.scores[:-1].topk(2, dim=0).values, samples.winners
-    leads, sizes = best[0] - best[1], winners.bincount(minlength=num_classes)
-    usual = (winners.bincount(leads, num_classes) + 1e-3) / (sizes + 1e-3)
-    deviations = (leads / usual[winners] - 1).square()
-    variances = (winners.bincount(deviations, num_classes) + 10 * deviations.mean() + 1) / (sizes + 9)
-    return ((1 / variances - _OVERLAPPING).clamp(0, _SUREST) / usual).float()
+    leads = -scores[:-1].topk(2, dim=0).values.diff(dim=0)[0]
+    usual = float(leads.mean()) + 1e-3
+    ratio = len(leads) / float((leads / usual - 1).square().sum() + 1)
+    return min(max(ratio - _OVERLAPPING, 0), _SUREST) / usual

@@ -1,23 +1,34 @@
-"""Sentences on what cleaning could not resolve, so that a low noise rate is never taken for clean labels."""
+"""Sentences on what limits the figures, so that a low noise rate or a high accuracy is never taken for granted."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from ssl_toolbox.probe.label_noise import LabelPosterior
+from ssl_toolbox.probe.solution import Solution
 
 _NAMED_PAIRS = 5
 _NOTABLE_SHARE = 0.2
-_HEAVY_NOISE, _UNRESOLVED_SHARE = 0.35, 0.05
+_HEAVY_NOISE = 0.35
 _ENOUGH_LABELS = 50
 
 
-def is_unresolved(posterior: LabelPosterior) -> bool:
-    """Whether so many labels could not be checked that the noise rate says little."""
-    excused = sum(each.confused for each in posterior.confusions if each.cause == "alike")
-    return not posterior.informative or excused > _UNRESOLVED_SHARE * len(posterior.classes)
+def notices_of(solution: Solution, classes: Sequence[Any]) -> list[str]:
+    notices, (unknown, unlike) = [], solution.misfit
+    if unlike:
+        notices.append(
+            f"About {unlike:.0%} of the collection is unlike every labelled sample: a class has no name yet, or the "
+            f"data has drifted. The {unknown:.0%} that are called unknown count as errors in the estimate, and its "
+            "interval allows for the others. Label some of the unknown samples."
+        )
+    if not solution.scorer and len(solution.rows) >= 2 * (groups := len(solution.cv_groups[solution.rows].unique())):
+        notices.append(
+            f"The {len(solution.rows):,} labelled samples form only {groups:,} independent groups, such as bursts or "
+            "videos. An estimate takes two groups in each class, so there is none. Label samples from other groups."
+        )
+    return notices + ([] if solution.multi_label else notices_on_labels(solution.parts[0].posterior, classes))
 
 
-def notices_of(posterior: LabelPosterior, classes: Sequence[Any]) -> list[str]:
+def notices_on_labels(posterior: LabelPosterior, classes: Sequence[Any]) -> list[str]:
     notices, named = [], set()
     if not posterior.informative and len(posterior.classes) >= _ENOUGH_LABELS:
         notices.append(

@@ -1,6 +1,5 @@
-"""A saved model's out-of-distribution (OOD) score, for one sample at a time. That of `ood.py` needs a collection."""
+"""The out-of-distribution (OOD) score, of a collection's own samples and of new ones alike."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,120 +7,127 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-REJECTED = 0.035
-"""The share of a collection's samples that score above 0.5."""
-_LEAST_REJECTED = 0.02  # of the in-distribution ones, however many OOD samples the collection holds
+from ssl_toolbox.probe.cv_groups import classes_in_turn
+
+UNKNOWN = 0.5
+"""The score above which a sample is unknown."""
 _NEIGHBORS, _CHUNK_ROWS = 3, 1024
-_FEWEST_REFERENCES, _REFERENCES_PER_CLASS, _MOST_REFERENCES = 512, 8, 4096
-_FURTHEST = 3.0  # spreads. A class of one sample is as far as the other classes
+_FEWEST_REFERENCES, _REFERENCES_PER_CLASS, _MOST_SAMPLES = 512, 8, 4096
+_SPREADS = 1.6  # how far a class reaches beyond its usual distance
+_PRESUMED_TYPICAL = 8  # imagined samples of each class, with the spread of all
+_MOST_REJECTED = 0.02
 _HANDICAP = 1.0  # spreads. An earlier layer also finds an in-distribution thing odd in an unusual light
 
 
 class OODDetector(nn.Module):
-    """From 0 to 1, by the cosine distance to the nearest in-distribution samples (Sun et al., 2022, arXiv 2204.06507).
+    """From 0 to 1, by the cosine distance to the nearest stored samples (Sun et al., 2022, arXiv 2204.06507).
 
-    The layer at which a sample is oddest decides. Features are not centred, as their mean is what OOD samples lack.
+    A sample is unknown if at some layer it is out of every class's reach, or if its neighbours are remote from the
+    labels. Features are not centred, as their mean is what OOD samples lack.
+
+    Args:
+        reach: the unit of the distances to each reference, at each layer.
+        usual: the log distance of an in-distribution sample in that unit, by its nearest reference and layer.
+        scale: the oddness of a typical sample, and how much more makes one unknown.
+        remoteness: that of each reference.
     """
 
     references: Tensor
     usual: Tensor
     spread: Tensor
     scale: Tensor
+    reach: Tensor
+    remoteness: Tensor
 
-    def __init__(self, widths: Sequence[int], references: Tensor, usual: Tensor, spread: Tensor, scale: Tensor) -> None:
-        """`usual` is the log distance of an in-distribution sample, for each nearest reference and each layer."""
+    def __init__(
+        self,
+        widths: Sequence[int],
+        references: Tensor,
+        usual: Tensor,
+        spread: Tensor,
+        scale: Tensor,
+        reach: Tensor | None = None,
+        remoteness: Tensor | None = None,
+    ) -> None:
         super().__init__()
-        self.widths = list(widths)
-        for name, values in dict(references=references, usual=usual, spread=spread, scale=scale).items():
+        self.widths, self.neighbors = list(widths), max(1, min(_NEIGHBORS, len(references) // 8))
+        buffers = dict(references=references, usual=usual, spread=spread, scale=scale)
+        buffers["reach"] = torch.ones_like(usual) if reach is None else reach
+        buffers["remoteness"] = torch.full((len(references),), -100) if remoteness is None else remoteness
+        for name, values in buffers.items():
             self.register_buffer(name, values.float())
 
     @classmethod
     def fitted(
-        cls,
-        vectors: Tensor,
-        widths: Sequence[int],
-        classes: Tensor,
-        cv_groups: Tensor,
-        in_distribution: Tensor | None = None,
+        cls, vectors: Tensor, widths: Sequence[int], classes: Tensor, groups: Tensor, remoteness: Tensor | None = None
     ) -> Self:
-        """Each sample is scored as a new one would be: without the others of its group.
+        """Each sample is measured as a new one would be: without the others of its group."""
+        remoteness = torch.zeros(len(vectors)) if remoteness is None else remoteness
+        known, remote = (remoteness <= 1).nonzero()[:, 0], (remoteness > 1).nonzero()[:, 0]
+        sample = known[classes_in_turn(classes[known], groups[known])[:_MOST_SAMPLES]]
+        count = min(len(sample), max(_FEWEST_REFERENCES, _REFERENCES_PER_CLASS * len(classes.unique())))
+        remote = remote[classes_in_turn(0 * remote, groups[remote])[: min(count, len(remote) * count // len(known))]]
+        chosen = torch.cat([sample[:count], remote])
+        ones, scale = torch.ones(len(chosen), len(widths)), torch.tensor([0, _SPREADS])
+        self = cls(
+            widths, _unit_layers(vectors[chosen], widths).half(), 0 * ones, ones[0], scale, ones, remoteness[chosen]
+        )
 
-        Those that are not `in_distribution` vouch for nothing. They count towards the share that is rejected, as the
-        oddest images of the classes are among them.
-        """
-        vectors = _unit_layers(vectors, widths)
-        known = torch.arange(len(vectors)) if in_distribution is None else in_distribution.nonzero()[:, 0]
-        chosen = known[_references(classes[known], cv_groups[known])]
-        score = cls(widths, vectors[chosen].half(), *torch.zeros(3))
-        parts = zip(vectors.split(_CHUNK_ROWS), cv_groups.split(_CHUNK_ROWS), strict=True)
-        found = [score._log_distances(part, own[:, None] == cv_groups[chosen]) for part, own in parts]
-        distances, nearest = (torch.cat(each) for each in zip(*found, strict=True))
-        low, high = distances[known].quantile(torch.tensor([0.16, 0.84]), 0)
-        score.spread = ((high - low) / 2).clamp_min(0.05)
-        score.usual = _usual_distances(distances[known], classes[known], classes[chosen], score.spread)
-        oddness = score._oddness(distances, nearest)
-        typical, bar = oddness[known].median(), _bar(oddness, REJECTED).minimum(_bar(oddness[known], _LEAST_REJECTED))
-        score.scale = torch.stack([typical, (bar - typical).clamp_min(1.0)])
-        return score
+        def measured(rows: Tensor, own_class: bool) -> Tensor:
+            barred = (groups[rows, None] == groups[chosen]) | (self.remoteness > 1)
+            barred |= own_class & (classes[rows, None] != classes[chosen])
+            nearest = self._nearest(self._distances(vectors[rows]).masked_fill_(barred[:, None], torch.inf))[0]
+            return nearest.nan_to_num(posinf=torch.nan).nanmean(2).clamp_min(1e-4).log()
+
+        sample = sample[: 2 * count]
+        distances = torch.cat([measured(rows, True) for rows in sample.split(_CHUNK_ROWS)])
+        if (found := distances[:, 0].isfinite()).any():
+            reach, self.spread = _reach_of_classes(distances[found], classes[sample][found], int(classes.max()) + 1)
+            self.reach = (reach[classes[chosen]] - self.scale[1] * self.spread).exp()
+        # With a reference or two a class, the nearest few are further than those of the class alone.
+        oddness = self._oddness(measured(sample[:_FEWEST_REFERENCES], False)).nan_to_num(0)
+        self.scale[1] = self.scale[1].maximum(oddness.quantile(1 - _MOST_REJECTED, interpolation="lower"))
+        return self
 
     def forward(self, vectors: Tensor) -> Tensor:
         """A typical sample scores 0.02. Columns after its layers are not read."""
-        oddness = self._oddness(*self._log_distances(_unit_layers(vectors, self.widths)))
-        return torch.sigmoid(4 * ((oddness - self.scale[0]) / self.scale[1] - 1))
+        distances = self._distances(vectors)
+        nearest, positions = self._nearest(distances)
+        oddness = self._oddness(nearest.mean(2).clamp_min(1e-4).log() - self.usual.gather(0, positions[:, :, 0]))
+        around = self.remoteness[distances[:, -1].topk(self.neighbors, largest=False).indices].mean(1)
+        return torch.sigmoid(4 * (((oddness - self.scale[0]) / self.scale[1]).maximum(around) - 1))
 
     def arguments(self) -> dict[str, Any]:
         """Those that build it again, as a checkpoint holds them."""
         return {"widths": self.widths, **dict(self.named_buffers()), "references": self.references.half()}
 
-    def _log_distances(self, vectors: Tensor, barred: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """At each layer, and which reference is nearest there."""
-        neighbors, distances, nearest = max(1, min(_NEIGHBORS, self.references.shape[0] // 8)), [], []
-        for layer, references in zip(vectors.split(self.widths, 1), self.references.split(self.widths, 1), strict=True):
-            cosines = layer @ references.T
-            closest = (cosines if barred is None else cosines.masked_fill(barred, -1)).topk(neighbors)
-            distances.append((1 - closest.values.mean(1)).clamp_min(1e-4).log())
-            nearest.append(closest.indices[:, 0])
-        return torch.stack(distances, 1), torch.stack(nearest, 1)
+    def _distances(self, vectors: Tensor) -> Tensor:
+        """By sample, layer and reference."""
+        layers = (each.split(self.widths, 1) for each in (_unit_layers(vectors, self.widths), self.references))
+        return 1 - torch.stack([layer @ references.T for layer, references in zip(*layers, strict=True)], 1)
 
-    def _oddness(self, distances: Tensor, nearest: Tensor) -> Tensor:
+    def _nearest(self, distances: Tensor) -> tuple[Tensor, Tensor]:
+        return (distances / self.reach.T).topk(self.neighbors, largest=False)
+
+    def _oddness(self, log_distances: Tensor) -> Tensor:
         handicaps = self.spread.new_tensor([_HANDICAP] * (len(self.widths) - 1) + [0])
-        return ((distances - self.usual.gather(0, nearest)) / self.spread - handicaps).amax(1)
+        return (log_distances / self.spread - handicaps).amax(1)
 
 
-def _bar(oddness: Tensor, rejected: float) -> Tensor:
-    """One more such sample exceeds it with at most that probability, if there are enough."""
-    return oddness.kthvalue(min(len(oddness), math.ceil((len(oddness) + 1) * (1 - rejected)))).values
+def _reach_of_classes(distances: Tensor, classes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The log distance that few of each class's samples exceed at each layer, and the spread within all classes."""
 
+    def sums(values: Tensor) -> Tensor:
+        return torch.zeros(count, values.shape[1]).index_add_(0, classes, values)
 
-def _usual_distances(distances: Tensor, classes: Tensor, of_references: Tensor, spread: Tensor) -> Tensor:
-    """A class reaches further if it is scattered, and is allowed half of that; or all, if it has few references."""
-    overall, counts = distances.median(0).values, of_references.bincount()
-    usual = overall.repeat(len(of_references), 1)
-    for each in of_references.unique():
-        further = (distances[classes == each].median(0).values - overall).clamp(-_FURTHEST * spread, _FURTHEST * spread)
-        usual[of_references == each] += further * (1 - counts[each] / counts.max() / 2)
-    return usual
+    sizes = classes.bincount(minlength=count)[:, None]
+    usual = (sums(distances) + distances.mean(0)) / (sizes + 1)
+    squares = 2 * (distances - usual[classes]).clamp_min(0).square()  # only the upper half of the spread matters
+    spread = squares.mean(0).sqrt().clamp_min(0.05)
+    own = ((sums(squares) + _PRESUMED_TYPICAL * spread.square()) / (sizes + _PRESUMED_TYPICAL)).sqrt().clamp_min(0.05)
+    # A small class may reach further than it has shown.
+    return usual + _SPREADS * own * (1 + 3 / (sizes + 3)), spread
 
 
 def _unit_layers(vectors: Tensor, widths: Sequence[int]) -> Tensor:
     return torch.cat([F.normalize(layer) for layer in vectors[:, : sum(widths)].float().split(list(widths), 1)], 1)
-
-
-def _references(classes: Tensor, cv_groups: Tensor) -> Tensor:
-    count = min(_MOST_REFERENCES, max(_FEWEST_REFERENCES, _REFERENCES_PER_CLASS * len(classes.unique())))
-    return classes_in_turn(classes, cv_groups)[:count]
-
-
-def classes_in_turn(classes: Tensor, cv_groups: Tensor) -> Tensor:
-    """The positions, shuffled. Classes take turns, so that a rare one comes early, and so do the groups within each."""
-    order = torch.randperm(len(cv_groups), generator=torch.Generator().manual_seed(0))
-    class_count = int(classes.max()) + 1
-    rounds = _turns((cv_groups * class_count + classes)[order])
-    turns = _turns(rounds * class_count + classes[order])
-    return order[(rounds * len(order) + turns).argsort(stable=True)]
-
-
-def _turns(values: Tensor) -> Tensor:
-    """How many equal values stand before each."""
-    ranked, order = values.sort(stable=True)
-    return torch.empty_like(order).index_copy(0, order, torch.arange(len(values)) - torch.searchsorted(ranked, ranked))

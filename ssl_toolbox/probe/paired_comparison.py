@@ -6,150 +6,78 @@ noise model hears both, each as far as it explains the labels. The solution answ
 
 import itertools
 from dataclasses import replace
-from typing import Any
 
 import torch
-import torch.nn.functional as F
-from sklearn.metrics import average_precision_score
 from torch import Tensor
 
-from ssl_toolbox.probe.calibration import temperature_for, temperature_for_sets
-from ssl_toolbox.probe.coverage import Coverage, coverage_of
+from ssl_toolbox.probe.calibration import by_part, temperature_for
 from ssl_toolbox.probe.cv_groups import cluster_weights
-from ssl_toolbox.probe.estimate import CVScorer, Estimate, Interval, posterior_of_sets
-from ssl_toolbox.probe.label_noise import LabelPosterior, beats_chance
-from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
+from ssl_toolbox.probe.estimate import Coverage, CVScorer, Estimate, Outcome
+from ssl_toolbox.probe.label_noise import LabelPosterior
+from ssl_toolbox.probe.learner import Learner
 from ssl_toolbox.probe.solution import Solution
 
 _FACTORS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5)  # on a model's logits
-_LEAST_NOISE, _MOST_NOISE = 0.005, 0.7
-_RATE_FACTORS = (0.1, 0.25, 0.5, 0.7, 0.85, 1.0, 1.2, 1.4, 2.0)  # on the solution's noise rate
+_NOISE_FACTORS = (0.1, 0.25, 0.5, 0.7, 0.85, 1.0, 1.2, 1.4, 2.0)  # on the solution's odds of a wrong label
 
 
 class PairedComparison:
-    """Make one with `compare_paired`.
+    """`logits` are the challenger's for the labelled samples `rows`. It helps rare classes as the solution does.
 
     Attributes:
         gain: the challenger's, paired, on the given labels.
         temperature: divides its logits, to calibrate them.
     """
 
-    gain: Interval
-    temperature: float
-    _scorer: CVScorer
-
-    def __init__(self, solution: Solution | SetSolution, rows: Tensor, logits: Tensor, confirmed: Tensor) -> None:
-        self._logits, self._given, self._cv_groups = logits, solution.labels[rows], solution.cv_groups[rows]
-        self._duplicate_weights, self._confirmed = (
-            cluster_weights(solution.feature_index.duplicate_of[rows]),
-            confirmed[rows],
-        )
-        self._all = torch.ones(len(rows), dtype=torch.bool)
+    def __init__(self, solution: Solution, rows: Tensor, logits: Tensor) -> None:
+        self._solution, self._logits, questions = solution, logits, by_part(logits, solution.multi_label)
         ranks = torch.zeros_like(solution.cv_groups).index_copy(0, solution.rows, torch.arange(len(solution.rows)))
-        self._positions = ranks[rows]  # among the solution's labelled samples
-
-    def estimate(self, unlabeled: Tensor) -> Estimate | SetEstimate:
-        """The challenger's. `unlabeled` has its logits for the in-distribution samples that have no label."""
-        raise NotImplementedError
-
-    def coverage(self, unlabeled: Tensor) -> list[Coverage]:
-        return coverage_of(self._scorer, *self._to_score(unlabeled))
-
-    def _to_score(self, unlabeled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The arguments of `CVScorer.accuracies`."""
-        raise NotImplementedError
-
-    def _truth(self, one: Tensor, other: Tensor, given: Tensor, noise_rate: float, chances: Tensor) -> Tensor:
-        """The probability of each class, from two models' logits and from the `given` labels.
-
-        A few validation labels a class cannot fit a whole model of the noise, so only its rate is fitted anew.
-
-        Args:
-            chances: those of each sample's label or votes, were each class the true one, at `noise_rate`.
-        """
-        count, usual = one.shape[1], min(max(noise_rate, _LEAST_NOISE), _MOST_NOISE)
-        rates = (usual * torch.tensor(_RATE_FACTORS)).clamp_max(_MOST_NOISE)[:, None]
-
-        def likelihoods(factors: tuple[float, float]) -> Tensor:
-            right = (factors[0] * one + factors[1] * other).softmax(1).gather(1, given[:, None])[:, 0]
-            return (right * (1 - rates) + (1 - right) * rates / (count - 1)).log() @ self._duplicate_weights
-
-        factors = max(filter(any, itertools.product(_FACTORS, _FACTORS)), key=lambda pair: likelihoods(pair).max())
-        rate, is_given = rates[likelihoods(factors).argmax()], F.one_hot(given, count).bool()
-        more_noise = (rate.logit() - torch.tensor(usual).logit()).exp() * ~self._confirmed[:, None]
-        evidence = chances.clamp_min(1e-30).where(is_given, chances * more_noise)
-        return (factors[0] * one + factors[1] * other + evidence.log()).softmax(1)
-
-
-def compare_paired(
-    solution: Solution | SetSolution, rows: Tensor, logits: Tensor, confirmed: Tensor
-) -> PairedComparison:
-    """`logits` are the challenger's for the labelled samples `rows`. `confirmed` has an entry for every sample."""
-    kind: Any = _ClassComparison if isinstance(solution, Solution) else _SetComparison
-    return kind(solution, rows, logits, confirmed)
-
-
-class _ClassComparison(PairedComparison):
-    def __init__(self, solution: Solution, rows: Tensor, logits: Tensor, confirmed: Tensor) -> None:
-        super().__init__(solution, rows, logits, confirmed)
-        self._solution, listed = solution, solution.ridge.cv_scores.at(self._positions)
-        scores = listed.scores[:, -1:].repeat(1, solution.num_classes).scatter(1, listed.classes, listed.scores)
-        classes, noise = torch.arange(solution.num_classes).expand_as(logits), solution.posterior.noise
-        is_given = classes == self._given[:, None]
-        chances = noise.chances(classes, solution.votes.at(self._positions)) if noise else is_given.float()
-        truth = self._truth(solution.sharpness * scores, logits, self._given, float(solution.wrong.mean()), chances)
-        given_first = (~is_given).int().argsort(stable=True)
-        self._scorer = CVScorer(LabelPosterior(given_first, truth.gather(1, given_first)), self._cv_groups, self._all)
-        self.gain = self._scorer.gain(logits.argmax(1), listed.predictions)
-        self.temperature = temperature_for(logits, truth)
+        weights = cluster_weights(solution.feature_index.duplicate_of[rows])
+        self._offsets = torch.stack([each.offsets for each in solution.answers])
+        pairs = zip(solution.parts, questions.unbind(1), strict=True)
+        truth = torch.stack([_truth(part, ranks[rows], theirs, weights) for part, theirs in pairs], 1)
+        given = solution.labels[rows].view(len(rows), -1)
+        given_first = (torch.arange(truth.shape[2]) != given[..., None]).int().argsort(stable=True)
+        posteriors = list(map(LabelPosterior, given_first.unbind(1), truth.gather(2, given_first).unbind(1)))
+        self._scorer = CVScorer(posteriors, solution.cv_groups[rows], torch.ones_like(rows).bool(), solution.misfit)
+        self.gain = self._scorer.gain((questions.argmax(2) == given).all(1), solution.hits[rows])
+        self.temperature = temperature_for(questions, truth, self._offsets)
 
     def estimate(self, unlabeled: Tensor) -> Estimate:
-        """The baseline and the effects stay the solution's."""
-        assert self._solution.estimate is not None
-        count, predictions = self._solution.num_classes, self._logits.argmax(1)
-        plain, balanced = self._scorer.accuracies(*self._to_score(unlabeled))
-        return replace(
-            self._solution.estimate,
-            folds=1,
-            held_out=len(predictions),
-            accuracy=plain,
-            balanced_accuracy=balanced,
-            agreement=self._scorer.agreement(predictions),
-            confusion=(self._given * count + predictions).bincount(minlength=count**2).view(count, -1),
-        )
+        """The challenger's, given its logits for the in-distribution samples. The baseline and the effects stay."""
+        frozen, outcome = self._solution.estimate, self._outcome(unlabeled)
+        kept = ("baseline_accuracy", "baseline_balanced_accuracy", "unlabeled", "cleaning")
+        own = self._scorer.estimate(outcome, outcome, self._solution.num_classes)
+        return replace(own, folds=1, **{name: getattr(frozen, name) for name in kept})
 
-    def _to_score(self, unlabeled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        own, others = ((each / self.temperature).softmax(1).max(1) for each in (self._logits, unlabeled))
-        trusted = beats_chance(self._given, own.indices == self._given)
-        return own.indices, own.values, others.values if trusted else others.values[:0]
+    def coverage(self, unlabeled: Tensor) -> list[Coverage]:
+        return self._scorer.coverage(self._outcome(unlabeled))
+
+    def _outcome(self, unlabeled: Tensor) -> Outcome:
+        logits = by_part(torch.cat([self._logits, unlabeled]), self._solution.multi_label) / self.temperature
+        predictions, count = logits.argmax(2), len(self._logits)
+        chances = (logits + self._offsets).softmax(2).gather(2, predictions[..., None])[..., 0]
+        return Outcome(predictions[:count], chances[:count], chances[count:].prod(1))
 
 
-class _SetComparison(PairedComparison):
-    def __init__(self, solution: SetSolution, rows: Tensor, logits: Tensor, confirmed: Tensor) -> None:
-        super().__init__(solution, rows, logits, confirmed)
-        ours, theirs = _as_two_classes(solution.log_odds[rows]), _as_two_classes(logits)
-        present = torch.zeros_like(logits)
-        for label, (given, rate) in enumerate(zip(self._given.T, solution.errors.mean(0).tolist(), strict=True)):
-            chances = torch.full((len(given), 2), max(rate, _LEAST_NOISE)).scatter(1, given[:, None], 1 - rate)
-            present[:, label] = self._truth(ours[:, label], theirs[:, label], given, rate, chances)[:, 1]
-        self._errors, self._differs = (self._given - present).abs(), (logits > 0) != self._given
-        self._scorer = CVScorer(posterior_of_sets(self._errors, self._differs), self._cv_groups, self._all)
-        misses = (solution.predictions[rows] != self._given).any(1)
-        self.gain = self._scorer.gain(self._differs.any(1).long(), misses.long())
-        self.temperature = temperature_for_sets(logits, present)
+def _truth(part: Learner, positions: Tensor, theirs: Tensor, weights: Tensor) -> Tensor:
+    """The probability of each class for some labelled samples, from both models' logits and from the labels.
 
-    def estimate(self, unlabeled: Tensor) -> SetEstimate:
-        accuracy = self._scorer.accuracies(*self._to_score(unlabeled))[0]
-        precisions = [
-            100 * float(average_precision_score(given, scores)) if 0 < given.sum() < len(given) else None
-            for given, scores in zip(self._given.T, self._logits.T, strict=True)
-        ]
-        return SetEstimate(len(self._given), accuracy, precisions)
+    A few validation labels a class cannot fit a whole model of the noise, so only its rate is fitted anew.
+    """
+    ours, chances = part.evidence_on(positions)
+    own = torch.zeros_like(chances).scatter(
+        1, part.labels[positions, None], chances.gather(1, part.labels[positions, None])
+    )
+    rate = float(part.posterior.wrong.mean())
+    noisy = torch.stack([(own + factor * (chances - own)) / (1 + (factor - 1) * rate) for factor in _NOISE_FACTORS])
 
-    def _to_score(self, unlabeled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        own, others = ((each / self.temperature).abs().sigmoid().prod(1) for each in (self._logits, unlabeled))
-        return self._differs.any(1).long(), own, others
+    def joint(factors: tuple[float, float]) -> Tensor:
+        return (factors[0] * ours + factors[1] * theirs).softmax(1).clamp_min(1e-20) * noisy
 
+    def likelihoods(factors: tuple[float, float]) -> Tensor:
+        return joint(factors).sum(2).log() @ weights
 
-def _as_two_classes(log_odds: Tensor) -> Tensor:
-    return F.pad(log_odds[..., None], (1, 0))
+    factors = max(filter(any, itertools.product(_FACTORS, _FACTORS)), key=lambda pair: float(likelihoods(pair).max()))
+    best = joint(factors)[likelihoods(factors).argmax()]
+    return best / best.sum(1, keepdim=True)

@@ -80,6 +80,9 @@ def viewpoint(sample: Tensor) -> tuple[Tensor, float, float]:
 
 def principal_axes(centered: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` largest variances, and their axes as columns."""
+    if len(centered) < count:  # so few samples span few axes, which are quick to find
+        _, lengths, rows = torch.linalg.svd(centered, full_matrices=False)
+        return lengths.square() / len(centered), rows.T
     variances, axes = torch.linalg.eigh((centered.T @ centered).double() / len(centered))
     return variances.flip(0)[:count].clamp_min(0).float(), axes.flip(1)[:, :count].float()
 

@@ -1,5 +1,6 @@
 """Least-squares classification, which gives every label's cross-validated scores without refitting."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from torch import Tensor
 _CHUNK_ROWS = 1024  # which stay in the processor's cache
 _SHORTLIST = 10
 _BIAS_VARIANCE = 0.5
-_LARGEST_SCALE, _MOST_RESTORED = 100.0, 0.5
+_SCALES, _MOST_RESTORED = (0.3, 100.0), 0.5
 
 
 @dataclass(frozen=True)
@@ -74,26 +75,39 @@ class Shortlist(NamedTuple):
 
     @property
     def predictions(self) -> Tensor:
-        # The given class stands first, and must not win a tie for that.
-        return self.classes.flip(1).gather(1, self.scores[:, :-1].flip(1).argmax(1, keepdim=True))[:, 0]
+        return self.classes.gather(1, self.best())[:, 0]
+
+    def best(self, sharpness: float = 1.0, offsets: Tensor | None = None, count: int = 1) -> Tensor:
+        """The columns of the best classes. The given one stands first, and must not win a tie for that."""
+        logits = self.scores[:, :-1].clone() if offsets is None else self.logits(sharpness, offsets)[:, :-1]
+        logits[:, 0] -= 1e-5
+        return logits.topk(count).indices
 
     def at(self, positions: Tensor) -> "Shortlist":
         return Shortlist(self.classes[positions], self.scores[positions])
+
+    def logits(self, sharpness: float, offsets: Tensor) -> Tensor:
+        """Of the listed classes, and in a last column of all the others together."""
+        unlisted = torch.tensor(1 - self.classes.shape[1] / len(offsets)).log() + offsets.logsumexp(0)
+        logits = sharpness * self.scores
+        logits[:, :-1] += offsets[self.classes]
+        logits[:, -1] += unlisted
+        return logits
 
 
 class Ridge:
     """Regression onto one-hot labels, with a prior variance for each axis. A sample's scores sum to zero.
 
-    A strong penalty shrinks all scores alike, which changes no answer, so they are scaled back.
+    The penalty shrinks all scores alike, which changes no answer. They are scaled to fit the labels out of sample.
 
     Attributes:
         error: the weighted squared error of the cross-validated scores.
     """
 
     def __init__(self, examples: Examples, variances: Tensor) -> None:
-        self.examples = examples
+        self.examples, self.variances = examples, F.pad(variances, (0, 1), value=_BIAS_VARIANCE)
         gram, class_sums = examples.sums
-        precision = gram + (1 / F.pad(variances, (0, 1), value=_BIAS_VARIANCE)).diag()
+        precision = gram + (1 / self.variances).diag()
         root = torch.linalg.cholesky(precision + 1e-7 * gram.diagonal().diag())  # the sums were rounded
         self._whitening = torch.linalg.solve_triangular(root.float(), torch.eye(len(root)), upper=False).T
         # In whitened coordinates the penalised Gram matrix is the identity.
@@ -105,7 +119,7 @@ class Ridge:
         self._own = self._scores.gather(1, examples.labels[:, None])[:, 0]
         agreement = float(self._own @ examples.weights)
         energy = float(self._scores.norm(dim=1) ** 2 @ examples.weights)
-        self._scale = min(max(agreement / (energy + 1e-12), 1.0), _LARGEST_SCALE)
+        self._scale = min(max(agreement / (energy + 1e-12), _SCALES[0]), _SCALES[1])
         of_targets = float(examples.weights.sum()) * (1 - 1 / examples.num_classes)
         self.error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
 
@@ -156,9 +170,14 @@ class Ridge:
         return torch.zeros(*labels.shape, count).scatter_(-1, labels[..., None], 1).sub_(1 / count)
 
 
-def balanced(labels: Tensor, weights: Tensor, balance: float = 1.0) -> Tensor:
-    """`weights` with the same total. With `balance` 1 all classes weigh the same, and with 0 nothing changes."""
-    scaled = weights * labels.bincount(weights).float().clamp_min(1e-6)[labels] ** -balance
+def usual_sharpness(num_classes: int) -> float:
+    """The factor that turns regression scores into logits. They have much the same scale on any data."""
+    return 4.0 + 3.1 * math.log(num_classes)
+
+
+def balanced(labels: Tensor, weights: Tensor) -> Tensor:
+    """`weights` with the same total, under which all classes weigh the same."""
+    scaled = weights / labels.bincount(weights).float().clamp_min(1e-6)[labels]
     return scaled * (weights.sum() / scaled.sum())
 
 

@@ -150,10 +150,11 @@ def _by_features(
             samples.rows
         ]
 
-    votes = [spread(labeled.extras[name]) for name in ("votes", "voters") if name in labeled.extras]
-    known = (samples.extras.get("group"), samples.extras.get("confirmed"), range(len(data.classes)), *votes)
+    votes, voters = (spread(labeled.extras[name]) if name in labeled.extras else None for name in ("votes", "voters"))
+    known = (samples.extras.get("group"), samples.extras.get("confirmed"), range(len(data.classes)), votes, voters)
+    thumbnails = (lambda: samples.extras["thumbnail"]) if widths else None
     classifier = FeatureClassifier(widths, random_state=seed).fit(
-        cast(Tensor, samples.items)[samples.rows], spread(labeled.labels), *known
+        cast(Tensor, samples.items)[samples.rows], spread(labeled.labels), *known, thumbnails
     )
 
     def text(label: Any) -> str:

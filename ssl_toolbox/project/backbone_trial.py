@@ -24,9 +24,8 @@ from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.loading import load_encoder
+from ssl_toolbox.probe.cv_groups import classes_in_turn
 from ssl_toolbox.probe.estimate import Interval, effect_of
-from ssl_toolbox.probe.multi_label import SetSolution
-from ssl_toolbox.probe.ood_detector import classes_in_turn
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.recipe import encoder_for
@@ -95,7 +94,7 @@ class _Sample:
     """The labelled images that every backbone is tried on."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self._labels, self._first = project, project.labels(), cast(Solution | SetSolution | None, None)
+        self._project, self._labels, self._first = project, project.labels(), cast(Solution | None, None)
         rows = np.flatnonzero(self._labels.codes >= 0)
         kinds = torch.from_numpy(self._labels.codes[rows])
         if len(kinds.unique()) < 2:
@@ -115,7 +114,11 @@ class _Sample:
         groups = None if collection.groups is None else collection.groups[rows]
         classifier = clone(self._project.classifier)
         classifier.set_params(widths=encoder.widths).fit(
-            found.values, labels.targets(labels.codes[rows]), groups, labels.confirmed[rows]
+            found.values,
+            labels.targets(labels.codes[rows]),
+            groups,
+            labels.confirmed[rows],
+            thumbnails=collection.thumbnails_at(rows),
         )
         solution = classifier.solution_
         if 2 * len(solution.feature_index.duplicate_of.unique()) < len(rows):
@@ -124,9 +127,9 @@ class _Sample:
             )
         if solution.estimate is None:
             raise DataError("there are too few labels to cross-validate. Label ten or so images of each class.")
-        gain = _gain(solution, self._first) if self._first else None
+        gain = solution.lead_over(self._first.hits, self._first.is_labeled) if self._first else None
         self._first = self._first or solution
-        accuracy = getattr(solution.estimate, "balanced_accuracy", solution.estimate.accuracy)
+        accuracy = solution.estimate.balanced_accuracy
         seconds = _seconds_for(
             len(collection.files), [images[n] for n in found.positions], encoder, reading, may_reduce
         )
@@ -139,12 +142,6 @@ def _seconds_for(count: int, images: list[ImageFile], encoder: Encoder, reading:
     decoding = (time.perf_counter() - started) / len(images) / torch.get_num_threads()
     embed = may_reduce and fastest_embed(encoder, crops, count)
     return count * (decoding + seconds_per_image(encoder, embed or encoder.embed_crops))
-
-
-def _gain(solution: Solution | SetSolution, first: Solution | SetSolution) -> Interval | None:
-    if isinstance(solution, Solution):
-        return solution.lead_over(first.predictions)
-    return solution.lead_over((first.predictions == first.labels).all(1), first.is_labeled)
 
 
 def _log_table(trials: Sequence[BackboneTrial], labels: int, images: int, out: Path) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from ssl_toolbox.core.distributed.leading import on_every_rank
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.data.features.extraction import extracted
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.features.thumbnails import thumbnails_of
 from ssl_toolbox.data.images.decoding import report_skipped, require_few_unreadable
 from ssl_toolbox.data.images.identity import ImageFile, identify_files
 from ssl_toolbox.data.images.pixel_range import choose_range, require_suitable
@@ -24,12 +25,13 @@ from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_i
 from ssl_toolbox.data.sources.features import read_vectors
 from ssl_toolbox.data.sources.origins import READING_KEYS, Split, read_splits
 from ssl_toolbox.data.tables.rows import Record, names_in
-from ssl_toolbox.data.tables.votes import annotator_names, vote_extras
+from ssl_toolbox.data.tables.votes import annotator_names, numbered_votes
 from ssl_toolbox.data.transforms.squash import is_elongated
 from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.models.encoders.class_names import NameReader
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.probe.duplicates import find_leaks
+from ssl_toolbox.probe.votes import Votes
 from ssl_toolbox.project.recipe import encoder_for
 
 logger = logging.getLogger(__name__)
@@ -70,9 +72,9 @@ class Collection:
             self.section["unsorted"] |= not self.source_labels
         self.empty_classes = splits["train"].empty if self.section.get("unsorted") else ()
         self.groups = group_numbers(self.records) if any(each.group for each in self.records) else None
-        self.votes: dict[str, Tensor] = {}
+        self.votes: Votes | None = None  # for the positions in `source_labels`
         if not self.multi_label and any(each.votes for each in self.records):
-            self.votes = vote_extras(self.records, self.source_labels, self.annotators)
+            self.votes = Votes(self.count, *numbered_votes(self.records, self.source_labels, self.annotators))
         for name in [name for name in ("val", "test") if name in splits]:
             start = len(self.records)
             self.records += scorable(splits[name]).records
@@ -156,13 +158,19 @@ class Collection:
         """Of rows in rising order. They are copied only if some are left out."""
         return self.features[: len(rows)] if rows[-1] == len(rows) - 1 else self.features[rows]
 
+    def thumbnails_at(self, rows: np.ndarray) -> Callable[[], Tensor] | None:
+        """They are read only when asked for, as a kept feature index needs none."""
+        read = lambda: on_every_rank(thumbnails_of, [self.files[row] for row in rows], self.pixel_range)  # noqa: E731
+        return read if self.has_images else None
+
     def find_leaks(self) -> None:
         """It needs the features, and so shows which images are unreadable."""
         deepest = self.features[:, -self.widths[-1] :]
         readable = np.setdiff1d(np.arange(len(deepest)), list(self.unreadable))
-        training, rows = readable[readable < self.count], readable[readable >= self.count]
-        pairs = find_leaks(deepest[training], deepest[rows]) if len(rows) else []
-        self.leaks = {int(rows[leaked]): int(training[original]) for leaked, original in pairs}
+        if 0 < (training := int((readable < self.count).sum())) < len(readable):
+            thumbnails = self.thumbnails_at(readable)
+            pairs = find_leaks(deepest[readable], training, thumbnails() if thumbnails else None)
+            self.leaks = {int(readable[leaked]): int(readable[original]) for leaked, original in pairs.items()}
 
     def _unreadable_by_split(self) -> list[tuple[dict[int, str], int, str | Path]]:
         splits = [("the data", range(self.count)), *self.evaluated.values()]

@@ -58,7 +58,7 @@ def export_data(
         rows = _current_labels(project, out)
         if project.settings.multi_label and layout == "folders":
             raise UserError("an image with several labels has no one folder. Use --layout huggingface.")
-        kept = [row for row in rows if row.label and row.source in ("given", "corrected", *include)]
+        kept = [row for row in rows if row.label and row.source in ("given", "consensus", "corrected", *include)]
         if not kept:
             raise DataError(f"{run} has no such labels yet. Label some images, or use --include.")
         sizes = Counter(row.label for row in kept)

@@ -3,9 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ssl_toolbox.probe.coverage import Coverage
-from ssl_toolbox.probe.estimate import Estimate, Interval
-from ssl_toolbox.probe.multi_label import SetEstimate
+from ssl_toolbox.core.errors import counted
+from ssl_toolbox.probe.estimate import Coverage, Estimate, Interval
+
+
+def errors_in_words(expected: float | None) -> str:
+    """Of the wrong labels that remain among those that are not flagged."""
+    if expected is None:
+        return "Many labels could not be checked, so any number of errors may remain."
+    if expected < 0.5:
+        return "Fewer than one error is expected among the unflagged labels."
+    return f"About {counted(round(expected), 'error')} may remain among the unflagged labels."
 
 
 class LabelIssue(NamedTuple):
@@ -83,6 +91,7 @@ class Findings:
         recipe: the choices that `fit` made, as short phrases by name.
         class_counts: the labelled images of each class.
         estimate: None if there were too few labels to cross-validate.
+        noise_rate: None if too many labels could not be checked.
         issues: worst first.
         predictions: for every unlabelled image.
         to_label: most useful first.
@@ -94,7 +103,7 @@ class Findings:
         training_curve: the step and the mean training loss at each log line.
         test: the evaluator's figures on the test set, if there was one.
         notices: sentences on whatever limits the figures, or needs a decision.
-        unresolved: some labels could not be checked, so `noise_rate` may be far too low.
+        unlike: the share of the images that is unlike every labelled one, if that is many.
         has_model: False until two classes have a label.
         suggested_by_names: the paths in `to_label` whose suggestion comes from the class names alone.
         val: the same as `test`, for a validation set.
@@ -112,8 +121,8 @@ class Findings:
     recipe: dict[str, str]
     classes: list[str]
     class_counts: list[int]
-    estimate: Estimate | SetEstimate | None
-    noise_rate: float
+    estimate: Estimate | None
+    noise_rate: float | None
     issues: list[LabelIssue]
     predictions: list[Prediction]
     to_label: list[Prediction]
@@ -124,7 +133,7 @@ class Findings:
     training_curve: list[tuple[int, float]] = field(default_factory=list)
     test: dict[str, Any] | None = None
     notices: list[str] = field(default_factory=list)
-    unresolved: bool = False
+    unlike: float = 0.0
     has_model: bool = True
     suggested_by_names: set[str] = field(default_factory=set)
     val: dict[str, Any] | None = None
@@ -135,6 +144,12 @@ class Findings:
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
     answers_aside: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def errors_left(self) -> float | None:
+        """How many wrong labels to expect beside the `issues`."""
+        flagged = sum(each.score for each in self.issues)
+        return None if self.noise_rate is None else max(0.0, self.noise_rate * self.labeled - flagged)
 
     @property
     def labeled(self) -> int:

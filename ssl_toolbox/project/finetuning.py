@@ -28,14 +28,14 @@ from ssl_toolbox.deploy.trained_model import Predictor, load
 from ssl_toolbox.engine.checkpointing.run_folder import LOG
 from ssl_toolbox.experiments import training
 from ssl_toolbox.models.encoders.pretrained import EncodedProbe
-from ssl_toolbox.probe.calibration import temperature_for
-from ssl_toolbox.probe.multi_label import SetSolution
+from ssl_toolbox.probe.calibration import by_part, temperature_for
+from ssl_toolbox.probe.cv_groups import classes_in_turn
 from ssl_toolbox.probe.numerics import plain_torch
-from ssl_toolbox.probe.paired_comparison import compare_paired
+from ssl_toolbox.probe.paired_comparison import PairedComparison
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project.findings import Tuning
 from ssl_toolbox.project.folder import FINETUNING, VALIDATION
-from ssl_toolbox.project.frozen import ROWS_AT_ONCE, SavedModel, ood_sample, save_frozen
+from ssl_toolbox.project.frozen import SavedModel, save_frozen
 from ssl_toolbox.project.mirroring import may_mirror
 from ssl_toolbox.project.recipe import FINETUNE_BATCH, finetuning_recipe
 from ssl_toolbox.project.settings import ProjectSettings
@@ -44,6 +44,7 @@ from ssl_toolbox.project.solving import Result
 logger = logging.getLogger(__name__)
 
 _ONE_LABEL_IN, _FEWEST_LABELS, _MOST_LABELS = 5, 10, 2000
+_ROWS_AT_ONCE, _OOD_SAMPLE = 1024, 4096
 _UNSCORED = (
     "There are too few labels, or groups of them, to keep any for validation. So the tuned model has no estimate, "
     "and the frozen one may be better. Label more images, or use --finetune 0."
@@ -52,7 +53,7 @@ _UNSCORED = (
 
 def save_finetuned(frozen: dict[str, Any], settings: ProjectSettings, result: Result, stage: Path) -> SavedModel:
     """Or the model of the recipe `frozen`, if tuning loses to that or diverges."""
-    solution = cast(Solution | SetSolution, result.solution)
+    solution = cast(Solution, result.solution)
     scored = validation_labels(solution, frozen["seed"])
     withheld = result.rows[torch.isin(solution.cv_groups, solution.cv_groups[scored]).numpy()]
     batches = (len(result.rows) - len(withheld)) // (FINETUNE_BATCH * (1 if solution.is_labeled.all() else 2))
@@ -81,13 +82,13 @@ def save_finetuned(frozen: dict[str, Any], settings: ProjectSettings, result: Re
     if len(scored):
         logits = _outputs(predictor, result, scored)[1]
         with plain_torch():
-            paired = compare_paired(solution, scored, logits, result.confirmed)
+            paired = PairedComparison(solution, scored, logits)
             tuning = Tuning(len(scored), paired.estimate(logits[:0]).accuracy, paired.gain, paired.gain.value > -1e-9)
         if not tuning.kept:
             logger.info("The tuned model is worse on the validation labels, so the frozen one is saved instead.")
             return replace(save_frozen(frozen, result, stage), tuning=tuning)
 
-    sample, in_distribution = ood_sample(solution)
+    sample, offsets = classes_in_turn(solution.kinds, solution.ood_groups)[:_OOD_SAMPLE], solution.model.offsets
     rows = torch.cat([sample, (~solution.is_labeled).nonzero()[:, 0]]).unique()
     logger.info("Passing %s images through the tuned model, to calibrate it and to predict.", f"{len(rows):,}")
     (features, logits), sampled = _outputs(predictor, result, rows), torch.searchsorted(rows, sample)
@@ -96,23 +97,21 @@ def save_finetuned(frozen: dict[str, Any], settings: ProjectSettings, result: Re
         if paired:
             usual = logits[solution.in_distribution[rows]]
             temperature, estimate, coverage = paired.temperature, paired.estimate(usual), paired.coverage(usual)
-        elif isinstance(solution, Solution):  # as sure as the frozen model
-            temperature = temperature_for(
-                logits[sampled], solution.model.logits(result.features[sample].float()).softmax(1)
-            )
-    groups = solution.ood_groups[sample]
-    calibration = calibrate(
-        predictor.network, features[sampled].split(ROWS_AT_ONCE), groups, temperature, in_distribution
-    )
+        else:  # as sure as the frozen model
+            pair = logits[sampled], solution.model.logits(result.features[sample].float())
+            tuned, wanted = (by_part(each, solution.multi_label) for each in pair)
+            temperature = temperature_for(tuned, wanted.softmax(2))
+    batches, known = features[sampled].split(_ROWS_AT_ONCE), (solution.ood_groups[sample], solution.remoteness[sample])
+    calibration = calibrate(predictor.network, batches, known[0], temperature, known[1], offsets)
     predictor.calibration = Calibration.of(calibration).to(predictor.device)
     write_checkpoint(stage / LATEST, read_checkpoint(run.checkpoint) | calibration | {"config": plain(recipe)})
-    table = result.predicted_by(rows.numpy(), logits / temperature)
+    table = result.predicted_by(rows.numpy(), logits / temperature, offsets)
     table.validation[withheld] = True
     metrics = run.metrics | {"checkpoint": LATEST}
     return SavedModel(recipe, table, predictor, metrics, estimate, coverage, tuning, [] if tuning else [_UNSCORED])
 
 
-def validation_labels(solution: Solution | SetSolution, seed: int) -> Tensor:
+def validation_labels(solution: Solution, seed: int) -> Tensor:
     """The rows of a fifth of the labels, in the classes' proportions and in whole groups. Every class keeps one."""
     rows = solution.is_labeled.nonzero()[:, 0]
     count = min(len(rows) // _ONE_LABEL_IN, _MOST_LABELS)
@@ -125,7 +124,7 @@ def validation_labels(solution: Solution | SetSolution, seed: int) -> Tensor:
     return kept if len(kept) >= _FEWEST_LABELS and len(solution.labels[kept].unique(dim=0)) > 1 else rows[:0]
 
 
-def _may_mirror(result: Result, solution: Solution | SetSolution) -> bool:
+def _may_mirror(result: Result, solution: Solution) -> bool:
     collection, encoder = result.collection, result.collection.encoder
     pipeline = encoder_pipeline(encoder, collection.section["squash_beyond"])
     return may_mirror(
@@ -167,4 +166,4 @@ def _outputs(predictor: Predictor, result: Result, rows: Tensor) -> tuple[Tensor
     with predictor.kernels():
         batches = predictor.batches(paths, network.encoder.inference_batch_size())
         features = torch.cat([network.vectors(batch).cpu() for batch in batches])
-    return features, torch.cat([predictor.run(part).logits for part in features.split(ROWS_AT_ONCE)])
+    return features, torch.cat([predictor.run(part).logits for part in features.split(_ROWS_AT_ONCE)])

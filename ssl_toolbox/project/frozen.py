@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.checkpoint import LATEST, library_versions, write_checkpoint
@@ -18,23 +17,17 @@ from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.data.features.extraction import encoder_pipeline
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.data.samples import Samples
-from ssl_toolbox.deploy.calibrating import Calibration, calibrate
+from ssl_toolbox.deploy.calibrating import Calibration, calibration_entry
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.models import Network, build_model, context_for
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.encoders.weight_names import published_names
-from ssl_toolbox.probe.coverage import Coverage
-from ssl_toolbox.probe.estimate import Estimate
-from ssl_toolbox.probe.multi_label import SetEstimate, SetSolution
-from ssl_toolbox.probe.ood_detector import classes_in_turn
-from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.probe.estimate import Coverage, Estimate
 from ssl_toolbox.project.findings import Tuning
 from ssl_toolbox.project.folder import CORRECTIONS
 from ssl_toolbox.project.solving import Result
 from ssl_toolbox.project.table import Table
-
-ROWS_AT_ONCE, _OOD_SAMPLE = 1024, 4096
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ class SavedModel:
     table: Table
     predictor: Predictor | None = None
     metrics: dict[str, Any] = field(default_factory=dict)
-    estimate: Estimate | SetEstimate | None = None
+    estimate: Estimate | None = None
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
     notices: list[str] = field(default_factory=list)
@@ -85,10 +78,7 @@ def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedMod
         network = cast(Probe, build_model(recipe["model"], encoder=encoder, **context))
     network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
     network = place(network, collection.device).eval().requires_grad_(False)
-    rows, in_distribution = ood_sample(solution)
-    calibration = calibrate(
-        network, result.features[rows].split(ROWS_AT_ONCE), solution.ood_groups[rows], 1.0, in_distribution
-    )
+    calibration = calibration_entry(1.0, solution.ood_detector, linear.offsets)
     metrics = _evaluated(network, recipe, result)
     with published_names():
         weights = network.state_dict()
@@ -108,18 +98,6 @@ def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedMod
         Calibration.of(content),
     )
     return SavedModel(recipe, result.table, predictor, metrics, solution.estimate, solution.coverage())
-
-
-def ood_sample(solution: Solution | SetSolution) -> tuple[Tensor, Tensor]:
-    """Some rows to fit the out-of-distribution score to, and which of them are in-distribution."""
-    in_distribution = solution.is_labeled | solution.in_distribution
-    rows, others = in_distribution.nonzero()[:, 0], (~in_distribution).nonzero()[:, 0]
-    if len(rows) > _OOD_SAMPLE:
-        classes = solution.predictions[rows] if isinstance(solution, Solution) else torch.zeros_like(rows)
-        others = others[:: round(len(rows) / _OOD_SAMPLE)]
-        rows = rows[classes_in_turn(classes, torch.arange(len(rows)))[:_OOD_SAMPLE]]
-    rows = torch.cat([rows, others[:_OOD_SAMPLE]])
-    return rows, in_distribution[rows]
 
 
 def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict[str, Any]:

@@ -54,8 +54,8 @@ class Labels:
         used = list(itertools.compress(position, np.bincount(codes[codes >= 0]).tolist()))
         named = {self.name_of[number] for number in classes.declared}
         named |= {self.label_map[name] for name in collection.empty_classes}
-        voted = collection.votes["votes"].numpy()[codes >= 0] if collection.votes else np.zeros(0, int)
-        named |= {self.label_map[collection.source_labels[each]] for each in np.unique(voted[voted >= 0])}
+        voted = votes.classes.numpy()[codes[votes.samples.numpy()] >= 0] if (votes := collection.votes) else []
+        named |= {self.label_map[collection.source_labels[each]] for each in np.unique(voted)}
         self.evaluated = {name: own for name in collection.evaluated if (own := self._of_split(collection, log, name))}
         named |= {
             name for texts in self.evaluated.values() for text in set(texts.values()) for name in self.split(text)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.deploy.image_files import ImageBatches
-from ssl_toolbox.probe.ood_detector import classes_in_turn
+from ssl_toolbox.probe.cv_groups import classes_in_turn
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.table import Table
 

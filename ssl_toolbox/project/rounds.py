@@ -18,8 +18,6 @@ from ssl_toolbox.data.tables.paths import paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
 from ssl_toolbox.migrations.fit_folders import old_predictions
 from ssl_toolbox.probe.estimate import Interval
-from ssl_toolbox.probe.multi_label import SetSolution
-from ssl_toolbox.probe.notices import is_unresolved
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project import folder
 from ssl_toolbox.project.findings import AnnotatorRow, Findings, LabelIssue, OpenVote, Prediction, Round
@@ -55,7 +53,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         classes=labels.names,
         class_counts=result.class_counts,
         estimate=model.estimate,
-        noise_rate=float(solution.wrong.mean()) if solution else 0.0,
+        noise_rate=solution.noise_rate if solution else None,
         issues=result.issues(),
         predictions=list(predictions.values()),
         to_label=[by_names.get(row) or predictions[row] for row in to_label],
@@ -70,7 +68,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         annotators=list(_annotators(result)),
         open_votes=sorted(_open_votes(result), key=lambda each: each.confidence),
         notices=[*model.notices, *result.notices()],
-        unresolved=isinstance(solution, Solution) and is_unresolved(solution.posterior),
+        unlike=solution.misfit.unlike if solution else 0.0,
         has_model=solution is not None,
         coverage=model.coverage,
         suggested_by_names={paths[row] for row in by_names},
@@ -130,12 +128,14 @@ def _annotators(result: Result) -> Iterator[AnnotatorRow]:
 
 def _open_votes(result: Result) -> Iterator[OpenVote]:
     """The images whose consensus is unsure, or is a class that nobody voted for."""
-    table, crowd = result.table, result.crowd
-    for row, votes in zip(result.rows[crowd.rows.numpy()], crowd.votes.classes.tolist(), strict=True) if crowd else ():
+    if not (crowd := result.crowd):
+        return
+    table, votes, cast = result.table, crowd.parts[0].votes, defaultdict(list)
+    for row, vote in zip(result.rows[crowd.rows[votes.samples].numpy()].tolist(), votes.classes.tolist(), strict=True):
+        cast[row].append(table.texts[vote])
+    for row, own in cast.items():
         if table.doubted[row] or table.right[row] < _SETTLED:
-            tally = ", ".join(
-                f"{table.texts[vote]} ({times})" for vote, times in Counter(votes).most_common() if vote >= 0
-            )
+            tally = ", ".join(f"{text} ({times})" for text, times in Counter(own).most_common())
             yield OpenVote(
                 result.collection.paths[row], table.text(table.consensus[row]), float(table.right[row]), tally
             )
@@ -159,15 +159,11 @@ def _earlier_rounds(result: Result, out: Path) -> Iterator[Round]:
             with suppress(OSError, ValueError):
                 estimate = json.loads((home / METRICS).read_bytes())["estimate"] or {}
             ours = (torch.from_numpy(each[result.rows]) for each in (predictions == table.labels, known))
-            lead = (
-                solution.lead_over(*ours)
-                if isinstance(solution, SetSolution)
-                else solution.lead_over(torch.from_numpy(predictions[result.rows]))
-            )
+            lead = solution.lead_over(*ours)
             yield Round(number, count, estimate.get("accuracy", {}).get("value"), lead)
 
 
-def _in_words(recipe: dict[str, Any], solution: Solution | SetSolution | None) -> dict[str, str]:
+def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, str]:
     model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
     words = {"Features": "given by you"}
     if "backbone" in model:

@@ -1,6 +1,6 @@
 """From the labels and the features to a model, and to the table of what it makes of each image."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import torch
@@ -8,12 +8,13 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import first_few
-from ssl_toolbox.probe.active_learning import diverse_batch
+from ssl_toolbox.probe.active_learning import choose_to_label
+from ssl_toolbox.probe.calibration import by_part
 from ssl_toolbox.probe.classifier import FeatureClassifier
-from ssl_toolbox.probe.multi_label import SetSolution
 from ssl_toolbox.probe.notices import notices_of
 from ssl_toolbox.probe.pca import CHUNK_ROWS
 from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.probe.votes import Votes
 from ssl_toolbox.probe.zero_shot import weight_of_names
 from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.findings import LabelIssue
@@ -38,14 +39,15 @@ class Result:
         self.features = features = collection.features_at(rows)
         self.targets, self.class_counts = labels.targets(labels.codes[rows]), labels.class_counts()
         self.confirmed = torch.from_numpy((labels.confirmed & (labels.codes >= 0))[rows])
-        self.solution: Solution | SetSolution | None = None
+        self.solution: Solution | None = None
+        thumbnails, classes = collection.thumbnails_at(rows), range(len(labels.names))
         if np.count_nonzero(self.class_counts) < 2:
-            self.feature_index = classifier.index_of(features, len(labels.names))
+            self.feature_index = classifier.index_of(features, len(classes), thumbnails)
         else:
             groups = None if collection.groups is None else collection.groups[rows]
-            classifier.fit(features, self.targets, groups, self.confirmed, range(len(labels.names)), *self._votes())
+            classifier.fit(features, self.targets, groups, self.confirmed, classes, self._votes(), None, thumbnails)
             self.solution, self.feature_index = classifier.solution_, classifier.solution_.feature_index
-        self.crowd = self.solution if isinstance(self.solution, Solution) and collection.votes else None
+        self.crowd = self.solution if collection.votes else None
         table.scored[rows], table.duplicate_of[rows] = True, rows[self.feature_index.duplicate_of.numpy()]
         if self.solution:
             self._fill(self.solution)
@@ -56,10 +58,13 @@ class Result:
         skipped, solution = None if skip is None else torch.from_numpy(np.flatnonzero(skip[self.rows])), self.solution
         if solution and not typical:
             return self.rows[solution.to_label(count, skipped).numpy()]
-        labels = torch.from_numpy(self.labels.codes[self.rows])
-        layer_weights = solution.layer_weights if solution else None
+        codes, layer_weights = (
+            torch.from_numpy(self.labels.codes[self.rows]),
+            solution.layer_weights if solution else None,
+        )
+        doubt = (codes < 0).float().index_fill(0, codes[:0] if skipped is None else skipped, 0)
         return self.rows[
-            diverse_batch(self.feature_index, labels.clamp_min(NO_LABEL), count, skipped, layer_weights).numpy()
+            choose_to_label(self.feature_index, layer_weights, (codes >= 0).nonzero()[:, 0], doubt, count).numpy()
         ]
 
     def issues(self) -> list[LabelIssue]:
@@ -75,20 +80,19 @@ class Result:
             for n in flagged[np.argsort(-table.wrong[flagged], kind="stable")]
         ]
 
-    def predicted_by(self, positions: np.ndarray, logits: Tensor) -> Table:
+    def predicted_by(self, positions: np.ndarray, logits: Tensor, offsets: Tensor) -> Table:
         """A copy of the table in which another model speaks for the unlabelled images among these of `rows`."""
         table, rows = Table(*astuple(self.table)), self.rows[positions]
-        if self.labels.multi_label:
-            confidence, targets = logits.abs().sigmoid().prod(1), (logits > 0).long()
-        else:
-            confidence, targets = logits.softmax(1).max(1)
+        logits, offsets = by_part(logits, self.labels.multi_label), by_part(offsets[None], self.labels.multi_label)
+        best = logits.argmax(2, keepdim=True)
+        confidence, targets = (logits + offsets).softmax(2).gather(2, best).prod(1)[:, 0], best[..., 0].squeeze(1)
         unlabeled, codes = table.labels[rows] == NO_LABEL, self.labels.codes_of(targets, table.texts)
         table.predictions[rows[unlabeled]], table.confidence[rows[unlabeled]] = codes[unlabeled], confidence[unlabeled]
         return table
 
     def notices(self) -> list[str]:
         names = self.labels.names
-        notices = notices_of(self.solution.posterior, names) if isinstance(self.solution, Solution) else []
+        notices = notices_of(self.solution, names) if self.solution else []
         if self.solution and (
             empty := [f"'{name}'" for name, n in zip(names, self.class_counts, strict=True) if not n]
         ):
@@ -100,21 +104,23 @@ class Result:
             )
         return notices
 
-    def _votes(self) -> tuple[Tensor | None, Tensor | None]:
+    def _votes(self) -> Votes | None:
         if not (votes := self.collection.votes):
-            return None, None
+            return None
         names = [self.labels.label_map[name] for name in self.collection.source_labels]
-        today = Labels.recoded(votes["votes"].numpy()[self.rows], names, self.labels.names)
-        today[self.labels.codes[self.rows] < 0] = NO_LABEL
-        return torch.from_numpy(today), votes["voters"][self.rows]
+        today = torch.from_numpy(Labels.recoded(votes.classes.numpy(), names, self.labels.names))
+        return (
+            replace(votes, classes=today)
+            .without(torch.from_numpy(self.labels.codes < 0))
+            .at(torch.from_numpy(self.rows))
+        )
 
-    def _fill(self, solution: Solution | SetSolution) -> None:
+    def _fill(self, solution: Solution) -> None:
         table, rows, labeled = self.table, self.rows, self.rows[solution.rows.numpy()]
-        classes, chances = solution.top_predictions
-        if isinstance(solution, Solution):
-            table.runners_up[rows], chances = classes[:, 1], chances[:, 0]
+        if not solution.multi_label:
+            table.runners_up[rows] = solution.answers[0].classes[:, 1]
         table.predictions[rows] = self.labels.codes_of(solution.predictions, table.texts)
-        table.confidence[rows] = chances
+        table.confidence[rows] = solution.confidence
         table.frozen_predictions[:] = table.predictions
         table.suggested[labeled] = self.labels.codes_of(solution.suggested, table.texts)
         table.wrong[labeled], table.right[labeled] = solution.wrong, 1 - solution.wrong
@@ -122,11 +128,10 @@ class Result:
         table.unknown_scores[rows], table.cv_groups[rows] = solution.unknown_scores, rows[solution.cv_groups.numpy()]
         table.ood_groups[rows] = rows[solution.ood_groups.numpy()]
         if crowd := self.crowd:
-            consensus, right = crowd.posterior.consensus
-            unvoted = (crowd.votes.classes != consensus[:, None]).all(1)
-            table.consensus[labeled] = consensus
-            table.right[labeled] = right
-            table.doubted[labeled] = unvoted | (right < 0.5)
+            (consensus, right), votes = crowd.parts[0].posterior.consensus, crowd.parts[0].votes
+            support = votes.samples.bincount(1.0 * (votes.classes == consensus[votes.samples]), votes.count)
+            table.consensus[labeled], table.right[labeled], table.voted[labeled] = consensus, right, True
+            table.doubted[labeled] = ((support == 0) | (right < 0.5)).numpy() & ~table.confirmed[labeled]
 
     def _hear_names(self) -> float:
         """Mixes zero-shot predictions in, as far as the labels bear them out, and returns their weight."""
@@ -137,7 +142,7 @@ class Result:
         output = self.features[:, -self.collection.widths[-1] :]
         if solution:
             given = self.targets[sample := solution.rows[:CHUNK_ROWS], None]
-            classes, chances = (each[sample] for each in solution.top_predictions)
+            classes, chances = solution.answers[0].classes[sample], solution.answers[0].probabilities[sample]
             by_names = reader.probabilities(output[sample], names).gather(1, given)[:, 0]
             weight = weight_of_names(by_names, (chances * (classes == given)).sum(1))
         for part in (self.targets == NO_LABEL).nonzero()[:, 0].split(CHUNK_ROWS):

@@ -9,17 +9,16 @@ from typing import Any
 
 from ssl_toolbox.core.errors import counted, first_few
 from ssl_toolbox.probe.estimate import Effect, Estimate
-from ssl_toolbox.probe.multi_label import SetEstimate
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project import folder
-from ssl_toolbox.project.findings import Findings, Tuning
+from ssl_toolbox.project.findings import Findings, Tuning, errors_in_words
 
 logger = logging.getLogger(__name__)
 
 
 def figures_of(findings: Findings) -> dict[str, Any]:
     def as_json(value: Any) -> Any:
-        if isinstance(value, Estimate | SetEstimate | Effect | Tuning):
+        if isinstance(value, Estimate | Effect | Tuning):
             return {name: as_json(part) for name, part in vars(value).items() if name != "confusion"}
         return value._asdict() if hasattr(value, "_asdict") else value
 
@@ -28,6 +27,7 @@ def figures_of(findings: Findings) -> dict[str, Any]:
         "coverage": [row._asdict() | {"accuracy": row.accuracy._asdict()} for row in findings.coverage],
         "tuning": as_json(findings.tuning),
         "noise_rate": findings.noise_rate,
+        "unlike": findings.unlike,
         "notices": findings.notices,
         "class_counts": dict(zip(findings.classes, findings.class_counts, strict=True)),
         "unlabeled": len(findings.predictions),
@@ -43,10 +43,11 @@ def log_summary(findings: Findings, out: Path) -> None:
     if not findings.has_model:
         logger.info("There is no model yet, as that takes a label in two classes.")
     elif (estimate := findings.estimate) is None:
-        logger.info("There are too few labels to estimate the accuracy.")
-    elif isinstance(estimate, SetEstimate):
+        logger.info("There are too few labels, or groups of them, to estimate the accuracy.")
+    elif findings.labeled_sets is not None:
         logger.info("Estimated share of images with every label right: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
-        logger.info("Cross-validated mAP, against the given labels: %.1f.", estimate.mean_average_precision)
+        if estimate.mean_average_precision is not None:
+            logger.info("Cross-validated mAP, against the given labels: %.1f.", estimate.mean_average_precision)
     else:
         logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
     if tuning := findings.tuning:
@@ -55,7 +56,7 @@ def log_summary(findings: Findings, out: Path) -> None:
             *(f"{tuning.held_out:,}", *tuning.gain),
             f"The {'tuned' if tuning.kept else 'frozen'} model is saved, and the estimate is of that one.",
         )
-    if isinstance(estimate := findings.estimate, Estimate):
+    if estimate := findings.estimate:
         for name, effect in (("The unlabelled images", estimate.unlabeled), ("Cleaning the labels", estimate.cleaning)):
             if effect is not None:
                 verdict = {"unclear": "made no clear difference", "hurt": "hurt, so the model does without"}
@@ -84,7 +85,7 @@ def log_summary(findings: Findings, out: Path) -> None:
         logger.info("Left out of the score, as the training set has near-duplicates: %s.", leaks)
     if findings.has_model:
         suspects = counted(len(findings.issues), "label looks", "labels look")
-        logger.info("%s wrong: see %s.", suspects, out / folder.ISSUES)
+        logger.info("%s wrong: see %s. %s", suspects, out / folder.ISSUES, errors_in_words(findings.errors_left))
     if findings.to_label:
         logger.info("Label %s next: %s.", counted(len(findings.to_label), "image"), out / folder.TO_LABEL)
     logger.info("The report is %s.", out / folder.REPORT)

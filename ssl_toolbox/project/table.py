@@ -14,7 +14,7 @@ import numpy as np
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import RunFolderError
 from ssl_toolbox.data.tables.corrections import DROP
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.folder import TABLE
 from ssl_toolbox.project.inventory import Inventory
@@ -57,6 +57,7 @@ class Table:
     flagged: np.ndarray
     suggested: np.ndarray  # the likeliest class other than the label
     consensus: np.ndarray  # of annotators' votes; otherwise the label
+    voted: np.ndarray
     right: np.ndarray  # the probability that the consensus is
     doubted: np.ndarray
     duplicate_of: np.ndarray
@@ -70,7 +71,7 @@ class Table:
         kinds: dict[str, Any] = {
             _LABELS: np.full(count, NO_LABEL),
             "confidence zero_shot_confidence unknown_scores wrong": np.zeros(count, np.float32),
-            "scored validation flagged doubted": np.zeros(count, bool),
+            "scored validation flagged voted doubted": np.zeros(count, bool),
             _GROUPS: np.arange(count),
             "labels consensus": labels.codes,
             "right": np.ones(count, np.float32),
@@ -144,10 +145,15 @@ class Table:
     def best_confidence(self) -> np.ndarray:
         return np.where(self.labels == NO_LABEL, self.confidence, self.right)
 
+    @property
+    def trusted(self) -> np.ndarray:
+        """Marks the labels that people gave, and that nothing casts doubt on."""
+        return (self.labels >= 0) & (self.confirmed | ~self.doubted)
+
     @cached_property
     def sources(self) -> np.ndarray:
-        kinds = [self.labels < NO_LABEL, self.labels == NO_LABEL, self.confirmed, self.doubted]
-        return np.select(kinds, ["dropped", "predicted", "corrected", "suspect"], "given")
+        kinds = [self.labels < NO_LABEL, self.labels == NO_LABEL, self.confirmed, self.doubted, self.voted]
+        return np.select(kinds, ["dropped", "predicted", "corrected", "suspect", "consensus"], "given")
 
     def text(self, code: int) -> str:
         return self.texts[code] if code >= 0 else ""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project.solving import Result
 
 PAGE = 30

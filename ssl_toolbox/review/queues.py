@@ -10,12 +10,14 @@ from pydantic import BaseModel, Field
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.tables.corrections import DROP
+from ssl_toolbox.project.findings import errors_in_words
 from ssl_toolbox.project.labels import DROPPED, UNREADABLE
 from ssl_toolbox.review.answering import Answering
 from ssl_toolbox.review.predictions import PAGE, Predictions
 
 FIRST_PAGE = 16  # images, each of which takes an action
 _NEIGHBORS = 6
+_LEAST_DOUBT = 0.01  # of the labels that the suspects' queue goes on to, once the flagged ones are done
 
 Json = dict[str, Any]
 Queue = Literal["suspects", "next", "duplicates", "unknown", "class", "search", "answers", "dropped"]
@@ -49,7 +51,7 @@ class Queues:
         size = FIRST_PAGE if view.queue == "next" and (self.model.likeliest == NO_LABEL).all() else PAGE
         offset = view.offset if view.offset < len(images) else max(0, len(images) - size)
         shown = images[offset : offset + size].tolist()
-        tiles = [self.tile(image, doubting=view.queue == "suspects") for image in shown]
+        tiles = [self.tile(image, view.queue == "suspects" and bool(self.table.flagged[image])) for image in shown]
         total = self._count_to_label() if view.queue == "next" and shown else len(images)
         return {"groups": self._grouped(tiles), "total": total, "offset": offset, "size": size}
 
@@ -63,6 +65,11 @@ class Queues:
             "dropped": int((self.codes == DROPPED).sum()),
             "skipped": int(self.skipped.sum()),
         }
+
+    def errors_left(self) -> str:
+        solution, unflagged = self.model.result.solution, ~self.confirmed & ~self.table.flagged
+        is_known = solution is not None and solution.noise_rate is not None
+        return errors_in_words(float(self.table.wrong[unflagged].sum()) if is_known else None)
 
     def status(self, image: int) -> Json:
         """What an answer changes of a tile."""
@@ -118,7 +125,8 @@ class Queues:
         model = self.model
         match view.queue:
             case "suspects":
-                return _largest_first(self._suspects(), self.table.wrong)
+                flagged, doubted = self._suspects(), self._unchecked() & (self.table.wrong > _LEAST_DOUBT)
+                return _largest_first(flagged if len(flagged) else np.flatnonzero(doubted), self.table.wrong)
             case "next":
                 return model.to_label[self._waiting()[model.to_label]]
             case "unknown":
@@ -135,8 +143,11 @@ class Queues:
     def _waiting(self) -> np.ndarray:
         return (self.codes == NO_LABEL) & ~self.skipped
 
+    def _unchecked(self) -> np.ndarray:
+        return ~self.confirmed & ~self.skipped
+
     def _suspects(self) -> np.ndarray:
-        return np.flatnonzero(self.table.flagged & ~self.confirmed & ~self.skipped)
+        return np.flatnonzero(self.table.flagged & self._unchecked())
 
     def _unknown(self) -> np.ndarray:
         return np.flatnonzero(self.model.unknown & self._waiting())

@@ -63,7 +63,7 @@ class Session:
         with self._lock:
             labels, model, counts = self._answering.labels, self.predictions, self._queues.counts()
             sizes = np.bincount(labels.codes[labels.codes >= 0], minlength=len(labels.texts)).tolist()
-            rule = self._answering.stopping_rule
+            rule, errors = self._answering.stopping_rule, self._queues.errors_left()
             # Their order gives the page its number keys, so a new class goes last.
             classes = sorted(
                 zip(labels.texts, sizes, strict=True), key=lambda each: labels.numbers.get(each[0], math.inf)
@@ -76,7 +76,8 @@ class Session:
                 "hasModel": model.has_model,
                 "estimate": model.estimate and model.estimate._asdict(),
                 "trend": rule.trend(),
-                "verdict": rule.verdict(model.has_model, counts["suspects"], counts["next"])._asdict(),
+                "verdict": rule.verdict(model.has_model, counts["suspects"], counts["next"], errors)._asdict(),
+                "errorsLeft": errors,
                 "notices": model.notices,
                 "learning": self._fitted < self._changes,
                 "saving": self._saving,

@@ -40,11 +40,13 @@ class StoppingRule:
         """The estimate after so many answers."""
         return self._estimates[::-1][:: len(self._estimates) // _DRAWN_POINTS + 1][::-1]
 
-    def verdict(self, has_model: bool, suspects: int, to_label: int) -> Verdict:
+    def verdict(self, has_model: bool, suspects: int, to_label: int, errors_left: str = "") -> Verdict:
         if not has_model:
             return Verdict("early", "No model yet", "It starts to learn once two classes have an image.")
         if not suspects and not to_label:
-            return Verdict("done", "Nothing left to ask", "No label looks wrong, and no image is waiting for one.")
+            return Verdict(
+                "done", "Nothing left to ask", f"No label looks wrong, and no image is waiting for one. {errors_left}"
+            )
         recent = list(self._changed.values())[-_RECENT:]
         if len(recent) < _ENOUGH:
             more = counted(_ENOUGH - len(recent), "more answer")

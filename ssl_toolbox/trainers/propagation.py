@@ -17,7 +17,6 @@ from ssl_toolbox.models.network import Network
 from ssl_toolbox.probe.cv_groups import cluster_weights
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
 from ssl_toolbox.probe.linear_model import LinearModel
-from ssl_toolbox.probe.multi_label import SetSolution
 from ssl_toolbox.probe.numerics import plain_torch
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.trainers.base import Trainer
@@ -119,7 +118,7 @@ class Propagation(Trainer):
             if self.propagate:
                 self._propagate(solution, float(weights.sum()))
 
-    def _propagate(self, solution: Solution | SetSolution, weight_of_labels: float) -> None:
+    def _propagate(self, solution: Solution, weight_of_labels: float) -> None:
         self.weights_u.zero_()
         rows = solution.in_distribution.nonzero()[:, 0]
         if not len(rows):
@@ -135,7 +134,7 @@ class Propagation(Trainer):
         run = self.run
         return run.num_unlabeled + torch.arange(run.num_labeled) if run.pool_positions is None else run.pool_positions
 
-    def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution | SetSolution:
+    def _solution(self, model: Network, sweep: Sweep, rows: Tensor) -> Solution:
         run = self.run
         splits = ["unlabeled"] if run.num_unlabeled else []
         if run.pool_positions is None:
@@ -161,7 +160,9 @@ class Propagation(Trainer):
                 torch.full((len(features), cast.shape[1]), NO_LABEL).index_copy(0, rows, each)
                 for each in (cast, sweep(lambda batch: batch.extras["voters"]).cpu())
             )
-        return classifier.fit(features, labels, groups, confirmed, range(run.num_classes), votes, voters).solution_
+        pixels = read(lambda batch: _extra(batch, "thumbnail", 0))
+        known = (groups, confirmed, range(run.num_classes), votes, voters)
+        return classifier.fit(features, labels, *known, (lambda: pixels) if pixels.ndim == 3 else None).solution_
 
     def _log_shares(self, labels: Tensor, weights: Tensor) -> Tensor:
         if self.multi_label:  # each logit is the log-odds of its own label, and needs no adjustment

@@ -4,8 +4,9 @@ import torch
 from support.embeddings import blobs, few_labels, rng
 
 from ssl_toolbox import FeatureClassifier
-from ssl_toolbox.probe.calibration import fit_sharpness
+from ssl_toolbox.probe.noise_model import NoiseModel
 from ssl_toolbox.probe.ridge import Shortlist
+from ssl_toolbox.probe.votes import Votes
 
 
 def calibration_error(classifier, features, truth):
@@ -18,7 +19,8 @@ def calibration_error(classifier, features, truth):
 def test_the_sharpness_that_labels_were_drawn_with_is_found(sharpness):
     scores = 0.2 * torch.randn(3000, 5, generator=rng())
     labels = (sharpness * scores).softmax(1).multinomial(1, generator=rng(1))[:, 0]
-    assert fit_sharpness(Shortlist.of(scores, labels), torch.eye(5)[:1], 5) == pytest.approx(sharpness, rel=0.1)
+    noise = NoiseModel(Shortlist.of(scores, labels), Votes.single(labels * 0 - 1), labels >= 0, torch.ones(3000), 5, 0)
+    assert noise.sharpness == pytest.approx(sharpness, rel=0.1)
 
 
 @pytest.mark.parametrize(("noise", "flipped"), [(1.5, False), (2.5, False), (4.0, False), (2.0, True)])

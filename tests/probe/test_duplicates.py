@@ -2,9 +2,8 @@ import pytest
 import torch
 from support.embeddings import blobs, rng
 
-from ssl_toolbox.probe.duplicates import components, find_duplicates, find_leaks, join_groups
+from ssl_toolbox.probe.duplicates import components, find_leaks, join_groups
 from ssl_toolbox.probe.feature_index import FeatureIndex
-from ssl_toolbox.probe.neighbors import exact_nearest
 
 
 def test_components_and_groups_join_transitively():
@@ -21,14 +20,14 @@ def test_copies_and_bursts_are_found_at_any_scale(scale):
     assert found.tolist() == [*range(200), 3, *[7] * 40]
 
 
-def test_small_steps_do_not_chain_into_one_cluster():
-    angles = torch.arange(60) * 0.05
-    points = torch.stack([angles.cos(), angles.sin()], 1)
-    clusters = find_duplicates(points, exact_nearest(points, points, 5), radius=0.002)
-    assert clusters.bincount().max() == 2  # 1 - cos 0.05 is within the radius; 1 - cos 0.1 is beyond twice that
+def test_a_long_video_is_one_chain_but_its_ends_are_no_duplicates():
+    video = torch.randn(48, generator=rng(2)) + 0.2 * torch.randn(200, 48, generator=rng(1)).cumsum(0)
+    index = FeatureIndex(torch.cat([blobs([300, 300])[0], video]))
+    assert index.chains.tolist() == [*range(600), *[600] * 200]
+    assert index.duplicate_of[600] == index.duplicate_of[601] != index.duplicate_of[-1]
 
 
 def test_leaks_are_the_copied_test_rows():
     train, test = blobs([100, 100], width=32, draw=1)[0], blobs([20, 20], width=32, draw=2)[0]
     test[4], test[30] = train[17], train[150] + 0.05
-    assert sorted(find_leaks(train, test)) == [(4, 17), (30, 150)]
+    assert find_leaks(torch.cat([train, test]), 200) == {204: 17, 230: 150}

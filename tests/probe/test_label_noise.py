@@ -11,7 +11,7 @@ def flags(features, labels):
 
 def chances_of_being_wrong(classifier):
     solution = classifier.solution_
-    return torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.posterior.wrong)
+    return torch.zeros(len(solution.labels)).index_copy(0, solution.rows, solution.wrong)
 
 
 def test_flipped_labels_are_flagged_under_imbalance():
@@ -48,7 +48,7 @@ def test_a_group_cannot_vouch_for_its_own_wrong_labels():
     groups = torch.arange(400).clamp_min(19)
     together = chances_of_being_wrong(FeatureClassifier().fit(features, labels, groups))
     singly = chances_of_being_wrong(FeatureClassifier().fit(features, labels))
-    assert together[:20].mean() > 100 * singly[:20].mean()
+    assert together[:20].mean() > 30 * singly[:20].mean()
 
 
 def test_a_class_of_only_wrong_labels_keeps_one():

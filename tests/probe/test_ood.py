@@ -4,7 +4,7 @@ from support.embeddings import blobs
 
 from ssl_toolbox import FeatureClassifier
 from ssl_toolbox.core.batch import NO_LABEL
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 
 
 def unknown_scores(features, labels):

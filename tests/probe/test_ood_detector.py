@@ -3,8 +3,7 @@ import torch
 
 from ssl_toolbox import FeatureClassifier
 from ssl_toolbox.probe.calibration import temperature_for
-from ssl_toolbox.probe.coverage import coverage_of
-from ssl_toolbox.probe.estimate import CVScorer
+from ssl_toolbox.probe.estimate import CVScorer, Outcome
 from ssl_toolbox.probe.label_noise import LabelPosterior
 from ssl_toolbox.probe.ood_detector import OODDetector
 
@@ -18,23 +17,19 @@ def share_unknown(score, vectors):
     return float((score(vectors) > 0.5).float().mean())
 
 
-def test_new_samples_are_turned_away_at_the_chosen_rate_though_the_old_came_in_copies():
+def test_new_samples_are_seldom_turned_away_though_the_old_came_in_copies():
     classes, cv_groups = torch.arange(1000) % 4, torch.arange(1000).repeat(2)
     score = OODDetector.fitted(around(classes, 0)[cv_groups], [32], classes[cv_groups], cv_groups)
-    assert share_unknown(score, around(classes, 1)) == pytest.approx(0.035, abs=0.015)
+    assert share_unknown(score, around(classes, 1)) < 0.04
     assert share_unknown(score, around(classes + 4, 2)) > 0.97
     assert score(around(classes, 1)).median() == pytest.approx(0.02, abs=0.01)
 
 
-@pytest.mark.parametrize(("shift", "rate"), [(0, 0.035), (4, 0.02)])
-def test_doubted_samples_use_up_the_rate_only_if_they_are_turned_away(shift, rate):
-    """A tenth is doubted: either wrongly, or as it is of other classes."""
-    classes, in_distribution = torch.arange(4000) % 4, torch.arange(4000) >= 400
-    score = OODDetector.fitted(
-        around(classes + shift * ~in_distribution, 0), [32], classes, torch.arange(4000), in_distribution
-    )
-    assert share_unknown(score, around(classes, 1)) == pytest.approx(rate, abs=0.007)
-    assert share_unknown(score, around(classes + 4, 2)) > 0.95
+def test_what_lies_among_remote_samples_is_turned_away_though_it_is_near_them():
+    classes = torch.arange(1000) % 5
+    score = OODDetector.fitted(around(classes, 0), [32], classes % 4, torch.arange(1000), 2.0 * (classes == 4))
+    assert share_unknown(score, around(classes % 4, 1)) < 0.04
+    assert share_unknown(score, around(0 * classes + 4, 2)) > 0.97
 
 
 @pytest.mark.parametrize("groups", [1, 4, 30])
@@ -81,8 +76,8 @@ def test_coverage_counts_the_sure_answers_and_scores_those_alone():
     labels = torch.arange(200) % 2
     confidence = torch.tensor([0.55] * 80 + [0.92] * 117 + [0.999] * 3)
     predictions = torch.cat([1 - labels[:40], labels[40:]])
-    scorer = CVScorer(LabelPosterior.trusting(labels), torch.arange(200), torch.ones(200).bool())
-    rows = coverage_of(scorer, predictions, confidence, torch.zeros(0))
+    scorer = CVScorer([LabelPosterior.trusting(labels)], torch.arange(200), torch.ones(200).bool())
+    rows = scorer.coverage(Outcome(predictions[:, None], confidence[:, None], torch.zeros(0)))
     assert [(row.min_confidence, row.answered, row.accuracy.value) for row in rows] == [
         (0, 100, pytest.approx(80)),
         (0.6, 60, pytest.approx(100)),

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from ssl_toolbox import FeatureClassifier
-from ssl_toolbox.probe.paired_comparison import compare_paired
+from ssl_toolbox.probe.paired_comparison import PairedComparison
 
 CLASSES, COUNT, HELD = 5, 1500, torch.arange(600)
 
@@ -26,7 +26,7 @@ def test_a_challenger_gets_its_true_accuracy_whether_it_is_far_better_or_far_wor
     noise = torch.randn(len(HELD), CLASSES, generator=torch.Generator().manual_seed(1))
     # For unit normal noise, the calibrated logits are the scores times the separation. These are thrice too sure.
     logits = 3 * separation * (separation * F.one_hot(truth[HELD], CLASSES) + noise)
-    result = compare_paired(solution, HELD, logits, torch.zeros(COUNT, dtype=torch.bool))
+    result = PairedComparison(solution, HELD, logits)
     accuracy, right = (
         result.estimate(logits[:0]).accuracy,
         100 * float((logits.argmax(1) == truth[HELD]).float().mean()),
@@ -36,7 +36,7 @@ def test_a_challenger_gets_its_true_accuracy_whether_it_is_far_better_or_far_wor
     assert min(sign * result.gain.low, sign * result.gain.high) > 0
     assert 2 < result.temperature < 4.5
     if sign > 0:  # the solution's own verdicts would have cost it more than that
-        by_solution = solution.posterior.chance_of(truth[solution.rows])
+        by_solution = solution.parts[0].posterior.chance_of(truth[solution.rows])
         assert 100 * by_solution.mean() < right - 8
 
 
@@ -49,6 +49,6 @@ def test_one_or_two_held_out_labels_a_class_are_enough_to_allow_for_noise(count)
     labels %= 40
     solution, held = FeatureClassifier().fit(features, labels).solution_, torch.arange(count)
     logits = 10.0 * F.one_hot(truth[held], 40)
-    estimate = compare_paired(solution, held, logits, torch.zeros(400, dtype=torch.bool)).estimate(logits[:0])
+    estimate = PairedComparison(solution, held, logits).estimate(logits[:0])
     assert estimate.agreement.value == pytest.approx(80)
     assert estimate.accuracy.value > 95

@@ -19,6 +19,7 @@ from ssl_toolbox.core.precision import fastest_precision
 from ssl_toolbox.data.features.cache import Features, cached_features
 from ssl_toolbox.data.features.embedding import Embed, embed_all, in_bf16, is_close_enough
 from ssl_toolbox.data.features.reading import Reading
+from ssl_toolbox.data.features.thumbnails import thumbnails_of
 from ssl_toolbox.data.images.decoding import ImageFiles, report_skipped
 from ssl_toolbox.data.recordio.images import RecordImage, RecordImages
 from ssl_toolbox.data.samples import Samples, Source
@@ -59,19 +60,21 @@ def encoder_pipeline(encoder: ImageEncoder, squash_beyond: float | None = None) 
 
 
 def encoded(source: Source, encoder: Callable[[], ImageEncoder], reading: Reading, may_reduce: bool) -> Source:
-    """The source with a row of cached features for each image, and without the images that cannot be read.
+    """The source with a row of cached features and a thumbnail for each image, and without the unreadable ones.
 
     Where rank 0 leads, `encoder` is pickled for the other ranks.
     """
     splits = {name: samples for name in ("train", "unlabeled", "val", "test") if (samples := getattr(source, name))}
     images = [image for samples in splits.values() for image in images_of(samples)]
     found = on_every_rank(extracted, images, encoder, reading, may_reduce)
+    thumbnails = on_every_rank(thumbnails_of, images, reading.pixel_range)
     unreadable, start = dict(source.unreadable), 0
     for name, samples in splits.items():
         first, end = torch.searchsorted(found.positions, torch.tensor([start, start + len(samples)])).tolist()
         lost = {samples.name(n - start): why for n, why in found.unreadable.items() if 0 <= n - start < len(samples)}
         report_skipped(lost, len(samples), f"the {name} set")
         splits[name] = _with_items(samples.subset(found.positions[first:end] - start), found.values[first:end])
+        splits[name].extras["thumbnail"] = thumbnails[found.positions[first:end]]
         unreadable, start = unreadable | lost, start + len(samples)
     return replace(source, **splits, pipelines={}, unreadable=unreadable)
 

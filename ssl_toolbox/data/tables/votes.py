@@ -110,12 +110,20 @@ def annotator_names(records: Sequence[Record]) -> list[str]:
     return sorted({vote.annotator for record in records for vote in record.votes if vote.annotator is not None})
 
 
-def vote_extras(records: Sequence[Record], classes: Sequence[str], annotators: Sequence[str]) -> dict[str, Tensor]:
-    """Each record's "votes" as class numbers and "voters" as annotator numbers, both (N, V) and padded with -1."""
+def numbered_votes(records: Sequence[Record], classes: Sequence[str], annotators: Sequence[str]) -> Tensor:
+    """Three rows with a column for each vote: the numbers of its record, its class and its annotator."""
     class_number = {name: number for number, name in enumerate(classes)}
     voter_number = {None: ANONYMOUS} | {name: number for number, name in enumerate(annotators)}
-    cast = [record.votes or ([_vote(record)] if record.label else []) for record in records]
-    width = max(map(len, cast))
-    pairs = [[(class_number[vote.label], voter_number[vote.annotator]) for vote in own] for own in cast]
-    table = torch.tensor([sorted(own, key=lambda pair: pair[::-1]) + [(-1, -1)] * (width - len(own)) for own in pairs])
-    return {"votes": table[..., 0].contiguous(), "voters": table[..., 1].contiguous()}
+    cast = (record.votes or ([_vote(record)] if record.label else []) for record in records)
+    votes = [(row, voter_number[who], class_number[label]) for row, own in enumerate(cast) for who, label in own]
+    return torch.tensor(sorted(votes)).T[[0, 2, 1]]
+
+
+def vote_extras(records: Sequence[Record], classes: Sequence[str], annotators: Sequence[str]) -> dict[str, Tensor]:
+    """Each record's "votes" as class numbers and "voters" as annotator numbers, both (N, V) and padded with -1."""
+    rows, *columns = numbered_votes(records, classes, annotators)
+    places = torch.arange(len(rows)) - torch.searchsorted(rows, rows)
+    blank = torch.full((len(records), int(places.max()) + 1), -1)
+    return {
+        name: blank.index_put((rows, places), each) for name, each in zip(("votes", "voters"), columns, strict=True)
+    }

@@ -16,7 +16,7 @@ from ssl_toolbox.core.errors import ConfigError, first_few
 from ssl_toolbox.trainers import Trainer
 
 WATCHED_UPDATES = 5
-_OWN_EXTRAS = {"group", "confirmed", "votes", "voters"}
+_OWN_EXTRAS = {"group", "confirmed", "votes", "voters", "thumbnail"}
 _LEAVE_BACKWARD = (
     "Return the loss with its graph, and leave backward to the loop; torch.autograd.grad gives inner gradients."
 )

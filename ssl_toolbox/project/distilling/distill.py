@@ -22,14 +22,14 @@ from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.deploy.calibrating import Calibration, calibrate
 from ssl_toolbox.deploy.image_files import ImageBatches
 from ssl_toolbox.deploy.running import outputs_for
-from ssl_toolbox.deploy.trained_model import Predictor, load, probabilities_of
+from ssl_toolbox.deploy.trained_model import Predictor, load
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.engine.teacher.cache import Cache
 from ssl_toolbox.engine.teacher.keys import teacher_key
 from ssl_toolbox.engine.teacher.network import read_checkpoint_teacher
 from ssl_toolbox.experiments.training import Result, run_config
-from ssl_toolbox.probe.calibration import temperature_for, temperature_for_sets
+from ssl_toolbox.probe.calibration import by_part, temperature_for
 from ssl_toolbox.project.distilling import folder
 from ssl_toolbox.project.distilling.comparison import compared, log_comparison
 from ssl_toolbox.project.distilling.recipe import (
@@ -163,13 +163,15 @@ def _calibrated_and_compared(
     in_distribution = [taught[row] for row in sample.tolist()]
     asked = list(dict.fromkeys([*split.scored, *split.unseen])) or in_distribution
     logits = {name: _logits(model, asked) for name, model in models.items()}
-    chances = {name: probabilities_of(own, teacher.multi_label) for name, own in logits.items()}
-    fit_temperature = temperature_for_sets if teacher.multi_label else temperature_for
-    temperature = fit_temperature(logits["student"], _in_order(chances["teacher"], teacher.classes, student.classes))
+    pair = logits["student"], _in_order(logits["teacher"], teacher.classes, student.classes)
+    own, wanted = (by_part(each, teacher.multi_label) for each in pair)
+    temperature, offsets = temperature_for(own, wanted.softmax(2)), teacher.calibration.offsets
+    if offsets is not None:  # it has learnt the teacher's help for rare classes
+        offsets = _in_order(offsets[None].cpu(), teacher.classes, student.classes)[0]
     batches = (batch for _, batch in ImageBatches(in_distribution, student.preprocessing, "Calibrating"))
-    calibration = calibrate(student.network, batches, split.taught_groups[sample], temperature)
+    calibration = calibrate(student.network, batches, split.taught_groups[sample], temperature, offsets=offsets)
     write_checkpoint(checkpoint, read_checkpoint(checkpoint) | calibration)
-    answers = {name: dict(zip(asked, model.names_of(chances[name]), strict=True)) for name, model in models.items()}
+    answers = {name: dict(zip(asked, model.names_of(logits[name]), strict=True)) for name, model in models.items()}
     return compared(split, models, answers)
 
 

@@ -12,7 +12,7 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.deploy.trained_model import Predictor
-from ssl_toolbox.probe.ood import UNKNOWN
+from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.table import Table
 
@@ -56,7 +56,7 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
     if project.unsaved(labels)[1]:
         raise DataError(f"{project.out} has answers that the model has not learnt from. Run fit again first.")
     table = saved or project.solve().table
-    is_trusted = table.scored & np.isin(table.sources, ["given", "corrected"])
+    is_trusted = table.scored & table.trusted
     is_usable = table.scored & (is_trusted | (table.unknown_scores <= UNKNOWN))
     cross_validated, scored_on = None, next((name for name in ("test", "val") if name in labels.evaluated), "")
     if scored_on:

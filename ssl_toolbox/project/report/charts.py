@@ -9,8 +9,6 @@ import numpy as np
 from torch import Tensor
 
 from ssl_toolbox.data.tables.rows import split_labels
-from ssl_toolbox.probe.estimate import Estimate
-from ssl_toolbox.probe.multi_label import SetEstimate
 from ssl_toolbox.project.findings import Findings
 
 _CURVE_POINTS, _BINS = 200, 20
@@ -77,7 +75,7 @@ def class_rows(findings: Findings) -> list[ClassRow]:
     predicted = Counter(prediction.label for prediction in findings.predictions)
     flagged = Counter(issue.given_label for issue in findings.issues)
     held_out = right = [0] * len(findings.classes)
-    if isinstance(findings.estimate, Estimate):
+    if findings.estimate and findings.estimate.confusion is not None:
         held_out, right = findings.estimate.confusion.sum(1).tolist(), findings.estimate.confusion.diagonal().tolist()
     rows = [
         ClassRow(name, labeled, predicted[name], flagged[name], int(scored), 100 * hits / scored if scored else None)
@@ -118,7 +116,7 @@ def label_summaries(findings: Findings) -> list[LabelSummary]:
     missing = Counter(name for given, suggested in changes for name in suggested - given)
     extra = Counter(name for given, suggested in changes for name in given - suggested)
     estimate = findings.estimate
-    precisions = estimate.average_precisions if isinstance(estimate, SetEstimate) else [None] * len(findings.classes)
+    precisions = (estimate and estimate.average_precisions) or [None] * len(findings.classes)
     rows = zip(findings.classes, findings.class_counts, precisions, strict=True)
     summaries = [LabelSummary(name, count, predicted[name], missing[name], extra[name], ap) for name, count, ap in rows]
     return sorted(summaries, key=lambda each: each.precision or 0)

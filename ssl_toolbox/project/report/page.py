@@ -15,8 +15,7 @@ from markupsafe import Markup
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.data.images.decoding import load_image
 from ssl_toolbox.data.images.deep_pixels import PixelRange
-from ssl_toolbox.probe.estimate import Estimate
-from ssl_toolbox.project.findings import Findings
+from ssl_toolbox.project.findings import Findings, errors_in_words
 from ssl_toolbox.project.report import charts
 
 Item = TypeVar("Item")
@@ -74,6 +73,7 @@ def _lists(findings: Findings, pixel_range: PixelRange | None) -> dict[str, obje
         thumbnails = dict(zip(paths, threads.map(lambda path: _thumbnail(path, pixel_range), paths), strict=True))
     return {
         "issues": issues,
+        "errors_left": errors_in_words(findings.errors_left),
         "to_label": to_label,
         "open_votes": open_votes,
         "annotators": _both_ends(findings.annotators, _TABLE_ROWS),
@@ -96,7 +96,8 @@ def _charts(findings: Findings) -> dict[str, object]:
         "label_summaries": _first(charts.label_summaries(findings) if several else [], _TABLE_ROWS),
         "classes": _first(classes, _TABLE_ROWS),
         "unscored": sum(row.recall is None for row in classes),
-        "matrix": isinstance(estimate, Estimate)
+        "matrix": estimate
+        and estimate.confusion is not None
         and charts.matrix(estimate.confusion, findings.classes, _MATRIX_CLASSES),
         "loss": charts.curve(findings.training_curve),
         "confidence": findings.has_model and charts.histogram([each.confidence for each in findings.predictions]),

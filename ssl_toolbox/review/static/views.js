@@ -7,7 +7,7 @@ export const QUEUES = {
   suspects: {
     title: "Suspect labels",
     hint: "Grouped by what they seem to be. Put the exceptions right, then accept the rest.",
-    empty: ["No label looks wrong", "The model checks every label again as it learns."],
+    empty: ["No label looks wrong"],
   },
   next: {
     title: "Label next",
@@ -39,6 +39,7 @@ export const QUEUES = {
 export const WORK = ["suspects", "next", "duplicates", "unknown"];
 
 const FIRST_HINT = "A varied first batch. Select the images of one kind and give them a class, creating it as you go.";
+const UNFLAGGED_HINT = "No label looks wrong. These are the least sure, grouped by their own label, and accepting confirms it.";
 const NAMES_HINT = "Some predictions are model-labelled from the class names. None counts until you accept it.";
 const PARTS = {
   given: ["Given", "Labelled so in your files.", "No label of this class is unchecked"],
@@ -71,6 +72,10 @@ function wordsOf(view, tiles) {
     return { title: ["Files named “", name(view.text), "”"], hint: "Grouped by label, or by the model's prediction.", empty };
   }
   const words = QUEUES[view.queue];
+  if (view.queue === "suspects" && !tiles.some((tile) => tile.suspect || tile.answered)) {
+    const { errorsLeft } = model.state;
+    return { ...words, hint: `${UNFLAGGED_HINT} ${errorsLeft}`, empty: [words.empty[0], errorsLeft] };
+  }
   if (view.queue !== "next") return words;
   if (tiles.some((tile) => tile.byNames)) return { ...words, hint: NAMES_HINT };
   return tiles.some((tile) => tile.proposal) ? words : { ...words, hint: FIRST_HINT };
