@@ -11,14 +11,20 @@ from ssl_toolbox.probe.neighbors import Neighbors, nearest
 from ssl_toolbox.probe.pca import PCABasis, unit_rows
 from ssl_toolbox.probe.thumbnails import Thumbnails
 
-SEARCHED = 24
-"""How many neighbours it takes to see past a short burst. The last of them counts as an ordinary one."""
+_BURST = 24
 _COMPARED, _SAMPLE = 4, 500
-# A near-duplicate lies within these shares of the distance to an ordinary neighbour or, in a long burst, to a far one.
-_FEATURE_SHARES, _PIXEL_SHARES, _FAR_QUANTILE = (0.2, 0.01), (0.35, 0.1), 0.15
+# A near-duplicate lies within these shares of the distance to an ordinary neighbour, by features and by thumbnails.
+_FEATURE_SHARE, _PIXEL_SHARE, _LONGEST = 0.2, 0.35, 0.5
+# In a long burst all neighbours are duplicates, so a share of the distance to a far one stands in.
+_FAR_QUANTILE, _TIGHT, _TIGHT_PIXELS = 0.15, 0.05, 0.3
 _UNRELATED = 0.55  # a distance between thumbnails
 _CHAINED = 1.3  # a needless link costs cross-validation little, and a missing one flatters it
 _BY_CHANCE, _IDENTICAL, _ROUNDING = 1e-4, 1e-4, 5e-7
+
+
+def searched(count: int) -> int:
+    """How many neighbours it takes to see past a short burst, but not past a class. The last is an ordinary one."""
+    return min(_BURST, max(3, count // 4))
 
 
 class Likeness:
@@ -30,11 +36,11 @@ class Likeness:
     def __init__(self, points: Tensor, dimensions: int, pixels: Tensor | None) -> None:
         self._points, self._generator = points, generator_for(0, "duplicates")
         self._sample = sample = torch.randperm(len(points), generator=self._generator)[:_SAMPLE]
-        ordinary = 1 - nearest(points[sample], points, SEARCHED, self._generator).similarities[:, -1].median()
+        ordinary = 1 - nearest(points[sample], points, searched(len(points)), self._generator).similarities[:, -1].median()
         far = (1 - points[sample] @ points[sample].T).quantile(_FAR_QUANTILE)
         # In very few dimensions, ordinary samples come that close by chance.
-        share = min(_FEATURE_SHARES[0], _BY_CHANCE ** (2 / dimensions))
-        self._radius = max(share * float(ordinary.maximum(far * _FEATURE_SHARES[1] / _FEATURE_SHARES[0])), _ROUNDING)
+        share = min(_FEATURE_SHARE, _BY_CHANCE ** (2 / dimensions))
+        self._radius = max(share * min(float(ordinary.maximum(far * _TIGHT)), _LONGEST), _ROUNDING)
         self._thumbnails = None if pixels is None else Thumbnails(pixels)
 
     def pairs(self, rows: Tensor, among: Tensor, found: Neighbors) -> tuple[Tensor, Tensor]:
@@ -43,7 +49,8 @@ class Likeness:
         Args:
             found: the nearest of those by features.
         """
-        others, distances = among[found.positions], (1 - found.similarities) / self._radius
+        similarities, positions = (each[:, : searched(len(among))] for each in found)
+        others, distances = among[positions], (1 - similarities) / self._radius
         if not (thumbnails := self._thumbnails):
             return others, distances
         keys, sample, distances = thumbnails.keys(), self._sample, distances[:, :_COMPARED]
@@ -53,7 +60,7 @@ class Likeness:
         apart, width = thumbnails.distances(rows, others), distances.shape[1]
         far = thumbnails.distances(sample, sample.roll(1)[:, None]).quantile(_FAR_QUANTILE)
         by_features = distances.maximum(apart[:, :width] / _UNRELATED).where(distances * self._radius > _IDENTICAL, 0)
-        apart /= (_PIXEL_SHARES[0] * apart[:, -1:]).maximum(_PIXEL_SHARES[1] * far).clamp_min(_IDENTICAL)
+        apart /= _PIXEL_SHARE * apart[:, -1:].maximum(_TIGHT_PIXELS * far).clamp_min(_IDENTICAL)
         return others, torch.cat([apart[:, :width].minimum(by_features), apart[:, width:]], 1)
 
     def clusters(self, found: Neighbors) -> tuple[Tensor, Tensor]:
@@ -64,7 +71,7 @@ class Likeness:
             components(len(rows), (distances < bar).nonzero()[:, 0], others[distances < bar]) for bar in (1, _CHAINED)
         )
         # The ends of a long video are no duplicates. Whatever has strayed from its cluster's first row starts anew.
-        waiting = rows[clusters.bincount()[clusters] > SEARCHED]
+        waiting = rows[clusters.bincount()[clusters] > _BURST]
         while len(waiting := waiting[1 - (points[waiting] * points[clusters[waiting]]).sum(1) > 2 * self._radius]):
             firsts = torch.full_like(clusters, len(points)).scatter_reduce(0, clusters[waiting], waiting, "amin")
             clusters[waiting] = firsts[clusters[waiting]]
@@ -78,7 +85,7 @@ def find_leaks(features: Tensor, training: int, pixels: Tensor | None = None) ->
     generator = generator_for(0, "leaks")
     basis = PCABasis.of(features[torch.randperm(len(features), generator=generator)[:6000]], 256)
     points = unit_rows(basis.project(features))
-    found = nearest(points[test], points[train], SEARCHED, generator)
+    found = nearest(points[test], points[train], searched(training), generator)
     others, distances = Likeness(points, features.shape[1], pixels).pairs(test, train, found)
     closest = distances.min(1, keepdim=True)
     leaking = closest.values[:, 0] < 1
@@ -92,7 +99,7 @@ def join_groups(clusters: Tensor, groups: Tensor | None) -> Tensor:
     rows = (groups >= 0).nonzero()[:, 0]
     _, numbers, sizes = groups[rows].unique(return_inverse=True, return_counts=True)
     # A stray copy must not join two of a few large groups, such as days or cameras.
-    large = rows[sizes[numbers] > max(SEARCHED, len(groups) / 50)]
+    large = rows[sizes[numbers] > max(_BURST, len(groups) / 50)]
     clusters = clusters.where(~torch.isin(torch.arange(len(groups)), large), torch.arange(len(groups)))
     firsts = torch.full_like(rows, len(clusters)).scatter_reduce(0, numbers, rows, "amin")
     everyone = torch.arange(len(clusters))

@@ -150,9 +150,9 @@ class CVScorer:
             hits, outcome.chances.prod(1)[kept], outcome.unlabeled[: None if trusted else 0]
         )
         size *= _size_behind(*mean_recall(hits, strata, groups))
-        # The noise model may be wrong either way. From few labels it may take any of the model's errors for noise.
+        # The noise model may be wrong either way. From few errors it may take any of the model's errors for noise.
         wrong = float(sum(each.wrong[kept].mean() for each in self.posteriors))
-        lowest = value - wrong * min(1, max(_MISJUDGED, _PRESUMED_CALIBRATED / len(groups.unique())))
+        lowest = value - wrong * max(_MISJUDGED, (1 + wrong * len(groups.unique()) / 2) ** -0.5)
         highest = max(
             value + wrong * _MISJUDGED, mean_recall((predictions == corrected).all(1)[kept], strata, groups)[0]
         )

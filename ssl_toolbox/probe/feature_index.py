@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.probe.duplicates import SEARCHED, Likeness
+from ssl_toolbox.probe.duplicates import Likeness, searched
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS, GraphPrior
 from ssl_toolbox.probe.neighbors import nearest
 from ssl_toolbox.probe.pca import CHUNK_ROWS, PCABasis, unit_rows
@@ -67,7 +67,7 @@ class FeatureIndex:
         self._coordinates = [basis.project(layer) for basis, layer in zip(self.bases, layers, strict=True)]
 
         deepest = unit_rows(self._coordinates[-1][:, :WIDTH])
-        found = nearest(deepest, deepest, SEARCHED, generator)
+        found = nearest(deepest, deepest, max(searched(len(features)), _NEAREST), generator)
         self.duplicate_of, self.chains = Likeness(deepest, self.widths[-1], pixels).clusters(found)
         self.nearest = found.positions[:, :_NEAREST].clone()
         del deepest, found

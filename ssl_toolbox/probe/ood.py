@@ -32,9 +32,10 @@ def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups
 
     def distances_in(places: Places) -> Tensor:
         distances, closest = _log_distances(places, rows[chosen], groups)
-        # A class that is scattered or has few labels reaches further, as far as chance cannot explain that.
+        # A class that is scattered or has few labels reaches further, and a rare one gets the benefit of doubt.
+        chance = distances[rows].std() * sizes.sqrt() / sizes.max()
         further = (
-            labels.bincount(distances[rows]) / sizes - distances[rows].median() - distances[rows].std() / sizes.sqrt()
+            labels.bincount(distances[rows]) / sizes - distances[rows].median() - chance
         )
         return distances - further.float().clamp_min(0)[labels[chosen][closest]]
 

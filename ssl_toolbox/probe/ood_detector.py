@@ -66,7 +66,7 @@ class OODDetector(nn.Module):
         known, remote = (remoteness <= 1).nonzero()[:, 0], (remoteness > 1).nonzero()[:, 0]
         sample = known[classes_in_turn(classes[known], groups[known])[:_MOST_SAMPLES]]
         count = min(len(sample), max(_FEWEST_REFERENCES, _REFERENCES_PER_CLASS * len(classes.unique())))
-        remote = remote[classes_in_turn(0 * remote, groups[remote])[: min(count, len(remote) * count // len(known))]]
+        remote = remote[classes_in_turn(0 * remote, groups[remote])[: min(count, 2 * len(remote) * count // len(known))]]
         chosen = torch.cat([sample[:count], remote])
         ones, scale = torch.ones(len(chosen), len(widths)), torch.tensor([0, _SPREADS])
         self = cls(
@@ -86,7 +86,7 @@ class OODDetector(nn.Module):
             self.reach = (reach[classes[chosen]] - self.scale[1] * self.spread).exp()
         # With a reference or two a class, the nearest few are further than those of the class alone.
         oddness = self._oddness(measured(sample[:_FEWEST_REFERENCES], False)).nan_to_num(0)
-        self.scale[1] = self.scale[1].maximum(oddness.quantile(1 - _MOST_REJECTED, interpolation="lower"))
+        self.scale[1] = self.scale[1].maximum(oddness.quantile(1 - _MOST_REJECTED, interpolation="higher"))
         return self
 
     def forward(self, vectors: Tensor) -> Tensor:

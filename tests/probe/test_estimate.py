@@ -56,7 +56,7 @@ def test_random_labels_are_repeated_about_as_often_as_by_chance(num_classes, eac
 
 def test_random_labels_are_favoured_little_among_many_small_classes():
     """Giving a class back its missing weight also widens the spread of its score."""
-    assert points_above_chance(20, 3, draws=25) < 4
+    assert points_above_chance(20, 3, draws=50) < 4
 
 
 def test_useless_features_do_not_borrow_the_usual_confidence():

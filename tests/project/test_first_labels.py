@@ -48,7 +48,7 @@ def test_classes_come_from_the_flag_and_from_empty_folders_and_are_kept(unsorted
     (unsorted / "2-0.png").rename(unsorted / "NA/2-0.png")
     result = fit(unsorted, tmp_path / "out", corrections={unsorted / "0-0.png": "007"}, **options)
     assert (result.metrics["class_counts"], result.metrics["unlabeled"]) == ({"007": 1, "NA": 1, "mauve": 0}, 28)
-    assert "No image is labelled 'mauve' yet" in result.findings.notices[0]
+    assert "No image is labelled 'mauve' yet" in result.findings.notices[-1]
     assert "new class" not in warnings_logged()
 
 

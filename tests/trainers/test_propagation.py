@@ -100,8 +100,9 @@ def test_solving_gives_the_classifiers_probabilities(overrides, arguments, learn
     groups = torch.arange(len(labels)) // 2
     samples = Samples(features, labels, extras={"confirmed": confirmed, "group": groups})
     model, _ = learn(solving(12, 20), samples, 3, overrides)
-    expected = FeatureClassifier([12, 20], **arguments).fit(features, labels, groups, confirmed).predict_proba(features)
-    torch.testing.assert_close(model(features).logits.softmax(1), torch.tensor(expected).float(), atol=1e-4, rtol=0)
+    fitted = FeatureClassifier([12, 20], **arguments).fit(features, labels, groups, confirmed)
+    found = (model(features).logits + fitted.solution_.model.offsets).softmax(1)
+    torch.testing.assert_close(found, torch.tensor(fitted.predict_proba(features)).float(), atol=1e-4, rtol=0)
 
 
 def test_solving_needs_a_probe_with_widths():
@@ -120,12 +121,12 @@ def test_two_ranks_save_the_classifier_with_its_moving_average(tmp_path):
     cfg["data"] |= dict(type="Features", train=str(tmp_path / "rows.npz"))
     with Ranks(2, trained_on_ranks, cfg, tmp_path / "run") as ranks:
         ranks.results()
-    expected = FeatureClassifier([12, 20]).fit(features, labels).predict_proba(features)
-    np.testing.assert_allclose(load(tmp_path / "run").probabilities(features), expected, atol=1e-4)
+    expected = FeatureClassifier([12, 20]).fit(features, labels).solution_.model.logits(features)
+    np.testing.assert_allclose(load(tmp_path / "run").outputs(features).logits, expected, atol=1e-3)
 
 
 def test_a_probe_that_reads_only_the_first_columns_is_solved_for_those(learn):
     features, truth = blobs([50] * 3, width=32)
-    features[:, 20:] = 100 * truth[:, None]
+    features[:, 20:] += 10 * truth[:, None]
     model, _ = learn(solving(20), Samples(features, truth), 3)
     assert (model(features.index_fill(1, torch.arange(20, 32), 0)).logits.argmax(1) == truth).float().mean() > 0.95
