@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
-from ssl_toolbox.probe.model_selection import SMOOTH_PRIORS
 from ssl_toolbox.probe.neighbors import exact_nearest
 
 _CANDIDATES, _REFERENCES = 1500, 3000
@@ -28,7 +27,7 @@ def choose_to_label(
     """
     layer_weights = layer_weights or list(feature_index.graph_priors)[:2][-1]
     points = feature_index.all_points(layer_weights)
-    scale = SMOOTH_PRIORS[0].variances(feature_index.graph_priors[layer_weights].smoothness).sqrt()
+    scale = feature_index.graph_priors[layer_weights].variances().sqrt()
     rows = (doubt > 0).nonzero()[:, 0]
     clusters = feature_index.duplicate_of[rows]
     firsts = torch.full_like(feature_index.duplicate_of, len(feature_index)).scatter_reduce_(0, clusters, rows, "amin")

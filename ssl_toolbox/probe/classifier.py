@@ -31,7 +31,7 @@ from ssl_toolbox.probe.duplicates import join_groups
 from ssl_toolbox.probe.estimate import Estimate
 from ssl_toolbox.probe.feature_index import FeatureIndex, width_for
 from ssl_toolbox.probe.graph_prior import HOPS, NEIGHBORS
-from ssl_toolbox.probe.learner import Options
+from ssl_toolbox.probe.learner import Problem
 from ssl_toolbox.probe.notices import notices_of
 from ssl_toolbox.probe.numerics import plain_torch
 from ssl_toolbox.probe.pca import CHUNK_ROWS
@@ -134,9 +134,9 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
 
         self._check_columns(X, reset=True)
         index = self.index_of(features, len(classes), thumbnails)
-        options = Options(self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
-        cv_groups = join_groups(index.chains, groups)
-        self.solution_ = Solution(features, index, labels, len(classes), cv_groups, confirmed, options, counted)
+        options = (self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
+        problem = Problem(index, labels, len(classes), join_groups(index.chains, groups), confirmed, counted, *options)
+        self.solution_ = Solution(features, problem)
         self.notices_ = notices_of(self.solution_, classes.tolist())
         self.classes_ = classes
         self.layer_weights_ = np.array(self.solution_.mean_layer_weights)

@@ -47,9 +47,8 @@ def find_confusions(cv_scores: Shortlist, posterior: Tensor, num_classes: int) -
         # Mistakes made at random would rank anywhere among the samples that look like the other class.
         ranks, strays = (leads[inside].argsort().argsort() + 0.5) / inside.sum(), labels[inside] == given
         blame = (posterior * (cv_scores.classes == other)).sum(1)[inside] * strays + 1e-9
-        at_random = ranks @ blame / blame.sum() >= min(
-            _TYPICAL_RANK, 0.5 - _DEVIATIONS * (12 * float(blame.sum())) ** -0.5
-        )
+        least = min(_TYPICAL_RANK, 0.5 - _DEVIATIONS * (12 * float(blame.sum())) ** -0.5)
+        at_random = ranks @ blame / blame.sum() >= least
         heavy = strays[ranks > 0.5].sum() > _HEAVY * inside.sum() / 2 + 2
         unexplained = confused[given, other] > _CONFUSED_SHARE and blamed[given, other] < counts[given, other] / 2
         if at_random and not heavy and not unexplained:

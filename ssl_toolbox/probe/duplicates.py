@@ -36,7 +36,7 @@ class Likeness:
     def __init__(self, points: Tensor, dimensions: int, pixels: Tensor | None) -> None:
         self._points, self._generator = points, generator_for(0, "duplicates")
         self._sample = sample = torch.randperm(len(points), generator=self._generator)[:_SAMPLE]
-        ordinary = 1 - nearest(points[sample], points, searched(len(points)), self._generator).similarities[:, -1].median()
+        ordinary = 1 - nearest(points[sample], points, searched(len(points)), self._generator)[0][:, -1].median()
         far = (1 - points[sample] @ points[sample].T).quantile(_FAR_QUANTILE)
         # In very few dimensions, ordinary samples come that close by chance.
         share = min(_FEATURE_SHARE, _BY_CHANCE ** (2 / dimensions))

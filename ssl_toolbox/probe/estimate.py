@@ -128,9 +128,8 @@ class CVScorer:
         for bar in _BARS:
             answered = 100 * float((torch.cat([confidence[self.scored], unlabeled]) >= bar).double().mean())
             sure = outcome._replace(unlabeled=unlabeled[unlabeled >= bar])
-            if (self.scored & (confidence >= bar)).sum() >= _FEWEST_LABELS and not (
-                rows and rows[-1].answered == answered
-            ):
+            changes = not rows or rows[-1].answered != answered
+            if changes and (self.scored & (confidence >= bar)).sum() >= _FEWEST_LABELS:
                 rows.append(Coverage(bar, answered, self._accuracy(sure, False, confidence >= bar)))
         return rows
 
@@ -146,17 +145,14 @@ class CVScorer:
         # Confidence starts from its usual level, which says nothing until the labels show that the features serve.
         agreed = (predictions == given).all(1)
         trusted = len(self.posteriors) > 1 or beats_chance(given[self.scored, 0], agreed[self.scored])
-        shift, size = _towards_collection(
-            hits, outcome.chances.prod(1)[kept], outcome.unlabeled[: None if trusted else 0]
-        )
+        unlabeled = outcome.unlabeled if trusted else outcome.unlabeled[:0]
+        shift, size = _towards_collection(hits, outcome.chances.prod(1)[kept], unlabeled)
         size *= _size_behind(*mean_recall(hits, strata, groups))
         # The noise model may be wrong either way. From few errors it may take any of the model's errors for noise.
         wrong = float(sum(each.wrong[kept].mean() for each in self.posteriors))
         lowest = value - wrong * max(_MISJUDGED, (1 + wrong * len(groups.unique()) / 2) ** -0.5)
-        highest = max(
-            value + wrong * _MISJUDGED, mean_recall((predictions == corrected).all(1)[kept], strata, groups)[0]
-        )
-        readings = torch.tensor([value, lowest, highest], dtype=torch.float64) + shift
+        as_corrected = mean_recall((predictions == corrected).all(1)[kept], strata, groups)[0]
+        readings = torch.tensor([value, lowest, max(value + wrong * _MISJUDGED, as_corrected)]).double() + shift
         halves = torch.tensor([0, -0.5, 0.5]) / size  # the continuity correction
         lows, highs = wilson((readings + halves).clamp(0, 1), torch.tensor(size))
         # Nothing is known of the samples that are unlike the labelled ones, or of a class that could not be scored.

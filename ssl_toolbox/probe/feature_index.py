@@ -81,9 +81,7 @@ class FeatureIndex:
 
         originals = self.order[self.duplicate_of[self.order] == self.order]
         self._sample, self._graph_settings = originals[:sample_size], (width, neighbors, hops)
-        self.graph_priors = {
-            layer_weights: self._graph_prior(layer_weights) for layer_weights in _candidates(len(layers))
-        }
+        self.graph_priors = {each: self._graph_prior(each) for each in _candidates(len(layers))}
         self._latest: tuple[LayerWeights, Tensor] | None = None
 
     def __len__(self) -> int:
@@ -92,9 +90,7 @@ class FeatureIndex:
     def candidates(self, usable: int | None = None) -> list[LayerWeights]:
         """Those to choose from, the usual one first. None of them uses more than the first `usable` layers."""
         count = len(self.bases)
-        if shallow_enough := [
-            layer_weights for layer_weights in _candidates(count) if not any(layer_weights[usable or count :])
-        ]:
+        if shallow_enough := [each for each in _candidates(count) if not any(each[usable or count :])]:
             return shallow_enough
         last_usable = tuple(float(number == usable) for number in range(1, count + 1))
         if last_usable not in self.graph_priors:
@@ -146,15 +142,6 @@ def width_for(num_classes: int) -> int:
 def _candidates(layers: int) -> list[LayerWeights]:
     """The deepest layer alone comes first. Each layer takes the weight of the quarter that it ends in."""
     quarters = [(4 * number - 1) // layers for number in range(1, layers + 1)]
-    deepest_alone = (0,) * (layers - 1) + (1,)
-    candidates = [
-        deepest_alone,
-        *(tuple(layer_weights[quarter] for quarter in quarters) for layer_weights in _CANDIDATES),
-    ]
-    return list(
-        dict.fromkeys(
-            tuple(weight / sum(layer_weights) for weight in layer_weights)
-            for layer_weights in candidates
-            if any(layer_weights)
-        )
-    )
+    by_layer = [tuple(shares[quarter] for quarter in quarters) for shares in _CANDIDATES]
+    candidates = [(0,) * (layers - 1) + (1,), *filter(any, by_layer)]
+    return list(dict.fromkeys(tuple(weight / sum(each) for weight in each) for each in candidates))

@@ -44,6 +44,10 @@ class GraphPrior:
         smoothness, rotation = torch.linalg.eigh(fitted @ fitted.T)
         return cls(axes @ rotation.float(), smoothness.clamp_min(0).float())
 
+    def variances(self, unlabeled_weight: float = 1.0, many_labels: bool = False) -> Tensor:
+        """Of each axis's coefficient. Many labels need the graph less, and hold more errors to resist."""
+        return 0.5 + unlabeled_weight * self.smoothness if many_labels else 0.8 + 5 * unlabeled_weight * self.smoothness
+
 
 def _clustered(points: Tensor, neighbors: int, hops: int) -> Tensor:
     """Coordinates in which a cluster is nearly one point. A first averaging makes for a cleaner second graph."""

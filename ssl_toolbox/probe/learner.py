@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.probe.calibration import help_for_rare, log_shares
 from ssl_toolbox.probe.cv_groups import cluster_weights, groups_per_class
 from ssl_toolbox.probe.estimate import CVScorer, Effect, Interval, effect_of
 from ssl_toolbox.probe.feature_index import FeatureIndex, LayerWeights
 from ssl_toolbox.probe.label_noise import LabelPosterior, infer_posterior
 from ssl_toolbox.probe.logistic import Logistic
-from ssl_toolbox.probe.model_selection import PLAIN_PRIORS, SMOOTH_PRIORS, Prior, choose_layer_weights, choose_prior
 from ssl_toolbox.probe.noise_model import NoiseModel
 from ssl_toolbox.probe.pca import CHUNK_ROWS
 from ssl_toolbox.probe.ridge import Examples, Ridge, balanced
@@ -20,16 +20,35 @@ from ssl_toolbox.probe.votes import Votes
 
 _MANY_LABELS = 30  # a class
 _MOST_LOGITS = 5_000_000  # of all labels together, for logistic regression
+_MARGIN, _STRICTER = 2.0, 0.05
 
 
 @dataclass(frozen=True)
-class Options:
-    """`FeatureClassifier`'s arguments of the same names."""
+class Problem:
+    """Each tensor has a row for every sample. The last four fields are `FeatureClassifier`'s arguments.
 
-    clean: bool = True
-    unlabeled_weight: float = 1.0
-    balance: float = 1.0
-    usable_layers: int | None = None
+    Attributes:
+        labels: a class or, for multi-label data, a column of 0 and 1 for each; or else `NO_LABEL`.
+        cv_groups: equal for samples that are left out together in cross-validation.
+        votes: those of several annotators, of which `labels` are the majority.
+    """
+
+    feature_index: FeatureIndex
+    labels: Tensor
+    num_classes: int
+    cv_groups: Tensor
+    confirmed: Tensor
+    votes: Votes | None
+    clean: bool
+    unlabeled_weight: float
+    balance: float
+    usable_layers: int | None
+
+    @property
+    def rows(self) -> Tensor:
+        """The labelled samples, in a fixed random order."""
+        order = self.feature_index.order
+        return order[self.labels.view(len(order), -1)[order, 0] != NO_LABEL]
 
 
 class Answers(NamedTuple):
@@ -46,13 +65,15 @@ class Answers(NamedTuple):
     classes: Tensor
     probabilities: Tensor
 
+    @property
+    def leads(self) -> Tensor:
+        """Of each best class over the next, once rare ones have had their help."""
+        helped = self.probabilities / self.offsets.exp()[self.classes]
+        return -helped.diff()[:, 0] / helped.sum(1) * self.probabilities.sum(1)
+
 
 class Learner:
-    """Fits at once.
-
-    Args:
-        rows: the labelled samples. `votes` and the attribute `posterior` have an entry for each.
-        labels, cv_groups, confirmed: have an entry for every sample.
+    """Fits at once. Its attributes have an entry for each of the problem's `rows`.
 
     Attributes:
         scored: marks the labels that can be cross-validated. A class with a single group has none left to learn from.
@@ -60,62 +81,47 @@ class Learner:
         effects: of "cleaning" and of the "unlabeled" samples, where they were tried.
     """
 
-    def __init__(
-        self,
-        feature_index: FeatureIndex,
-        rows: Tensor,
-        labels: Tensor,
-        num_classes: int,
-        cv_groups: Tensor,
-        confirmed: Tensor,
-        options: Options,
-        votes: Votes | None = None,
-    ) -> None:
-        self.feature_index, self.rows, self.num_classes, self.options = feature_index, rows, num_classes, options
-        self.labels, self._groups, self._confirmed = labels[rows], cv_groups[rows], confirmed[rows]
-        self.votes = (votes or Votes.single(self.labels)).or_else(self.labels).without(self._confirmed)
-        self.scored = (groups_per_class(self.labels, self._groups, num_classes) > 1)[self.labels]
-        self.can_score = len(self.labels[self.scored].unique()) > 1
-        self._single = cluster_weights(feature_index.chains[rows])  # a burst counts as one sample
-        self._tuning = max(700, 8 * num_classes)  # choices need only a sample of the labels
-        self._priors: dict[bool, Prior] = {}
-        self._many = len(rows) > _MANY_LABELS * num_classes
-        self.layer_weights = self._choose_layer_weights()
-        self._points = feature_index.all_points(self.layer_weights).index_select(0, rows)
+    def __init__(self, problem: Problem) -> None:
+        self._problem, index, rows, count = problem, problem.feature_index, problem.rows, problem.num_classes
+        self._rows, self.labels, self._groups = rows, problem.labels[rows], problem.cv_groups[rows]
+        votes = problem.votes.or_else(problem.labels) if problem.votes else Votes.single(problem.labels)
+        self.votes = votes.without(problem.confirmed).at(rows)
+        self.scored = (groups_per_class(self.labels, self._groups, count) > 1)[self.labels]
+        self.scored &= len(self.labels[self.scored].unique()) > 1
+        self.weights = self._single = cluster_weights(index.chains[rows])  # a burst counts as one sample
+        self._many, self.effects = len(rows) > _MANY_LABELS * count, dict[str, Effect]()
+        usable, can_score = index.candidates(problem.usable_layers), bool(self.scored.any())
+        self.layer_weights = min(usable, key=self._cost) if can_score and usable[1:] else usable[0]
+        self._points = index.all_points(self.layer_weights).index_select(0, rows)
 
-        smooth, self.weights, self.effects = options.unlabeled_weight > 0, self._single, dict[str, Effect]()
-        fit = self._ridge(self._single, smooth)
+        fit = self._ridge(self._single)
         self.posterior, noise = self._judged(fit)
         if self.posterior.flagged.any():  # a model that discounts the suspects finds them better
-            cleaned = self._ridge(weights := self._single * self.posterior.right, smooth)
+            cleaned = self._ridge(weights := self._single * self.posterior.right)
             self.posterior, cleaned_noise = self._judged(cleaned)
-            if options.clean and self._keeps("cleaning", cleaned, fit):
+            if problem.clean and self._keeps("cleaning", cleaned, fit):
                 fit, noise, self.weights = cleaned, cleaned_noise, weights
         # With labels alone, a few cannot show that the graph hurts.
-        tried = smooth and self.can_score and (len(rows) < len(labels) or self._many)
+        tried = problem.unlabeled_weight and can_score and (len(rows) < len(problem.labels) or self._many)
         if tried and not self._keeps("unlabeled", fit, plain := self._ridge(self.weights, False)):
             fit, noise = plain, self._judged(plain)[1]
         self._fit: Ridge | Logistic = fit
-        may_pay = self._many and self.can_score and len(rows) * num_classes <= _MOST_LOGITS
+        may_pay = self._many and can_score and len(rows) * count <= _MOST_LOGITS
         if may_pay and self._gain(logistic := Logistic(fit), fit).low > 0:
             self._fit, (self.posterior, noise) = logistic, self._judged(logistic)
         self._noise = noise
 
     def answers(self, unlabeled: Tensor, baseline: bool = False) -> Answers:
-        """At the class frequencies of the labelled samples and the `unlabeled` rows.
-
-        Args:
-            baseline: those of a model that learns from the labels alone, without cleaning.
-        """
-        fit, noise, points = self._fit, self._noise, self.feature_index.all_points(self.layer_weights)
+        """At the class shares of the labelled and `unlabeled` rows. The `baseline` has no graph and no cleaning."""
+        fit, noise, points = self._fit, self._noise, self._problem.feature_index.all_points(self.layer_weights)
         if baseline:
             fit = self._ridge(self._single, False)
             fit = Logistic(fit) if isinstance(self._fit, Logistic) else fit
             noise = self._judged(fit)[1]
         weight, bias, sample = noise.sharpness * fit.weight, noise.sharpness * fit.bias, unlabeled[:CHUNK_ROWS]
-        sizes = noise.shares * len(self.rows) * (len(sample) + 1) / (len(unlabeled) + 1)
+        sizes = noise.shares * len(self._rows) * (len(sample) + 1) / (len(unlabeled) + 1)
         shares = log_shares(points[sample] @ weight + bias + noise.offsets, sizes)
-        offsets = -self.options.balance * help_for_rare(shares)
+        offsets = -self._problem.balance * help_for_rare(shares)
         shift = noise.offsets + shares - offsets
         classes, probabilities = torch.empty(len(points), 2, dtype=torch.long), torch.empty(len(points), 2)
         for rows in torch.arange(len(points)).split(CHUNK_ROWS):
@@ -123,48 +129,44 @@ class Learner:
             classes[rows] = best = logits.topk(2).indices
             probabilities[rows] = (logits + offsets).softmax(1).gather(1, best)
         best = fit.cv_scores.best(noise.sharpness, shift, 2)
-        classes[self.rows] = fit.cv_scores.classes.gather(1, best)
-        probabilities[self.rows] = fit.cv_scores.logits(noise.sharpness, shift + offsets).softmax(1).gather(1, best)
+        classes[self._rows] = fit.cv_scores.classes.gather(1, best)
+        probabilities[self._rows] = fit.cv_scores.logits(noise.sharpness, shift + offsets).softmax(1).gather(1, best)
         return Answers(weight, bias + shift, offsets, classes, probabilities)
 
     def evidence_on(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """For some labelled samples and every class: its cross-validated logit, and the chance of the label."""
         listed, noise = self._fit.cv_scores.at(positions), self._noise
         scores, chances = (
-            each[:, -1:].repeat(1, self.num_classes).scatter(1, listed.classes, each)
+            each[:, -1:].repeat(1, len(noise.shares)).scatter(1, listed.classes, each)
             for each in (listed.scores, noise.chances[positions])
         )
         return noise.sharpness * scores + noise.offsets + noise.shares.log(), chances
 
-    def _choose_layer_weights(self) -> LayerWeights:
-        def fit(layer_weights: LayerWeights) -> Ridge:
-            points = self.feature_index.points(layer_weights, self.rows[: self._tuning])
-            return Ridge(
-                self._examples(points, self._single), self._variances(SMOOTH_PRIORS[self._many], layer_weights)
-            )
+    def _cost(self, layer_weights: LayerWeights) -> float:
+        """On a sample of the labels. Shallower layers must win by a margin, which more labels outgrow."""
+        index, sample = self._problem.feature_index, self._rows[: max(700, 8 * self._problem.num_classes)]
+        examples = self._examples(index.points(layer_weights, sample), self._single)
+        shallowness = sum(weight * steps for steps, weight in enumerate(layer_weights[::-1])) * 4 / len(layer_weights)
+        return Ridge(examples, self._variances(layer_weights)).surprise + _MARGIN * shallowness
 
-        usable = self.feature_index.candidates(self.options.usable_layers)
-        return choose_layer_weights(usable, fit) if self.can_score else usable[0]
+    def _ridge(self, weights: Tensor, smooth: bool = True) -> Ridge:
+        """Under the usual prior or, if the features are mostly noise and that clearly wins, a much stricter one."""
+        examples, variances = self._examples(self._points, weights), self._variances(self.layer_weights, smooth)
+        usual, strict = Ridge(examples, variances), Ridge(examples, _STRICTER * variances)
+        return strict if strict.surprise + 2 * _MARGIN < usual.surprise else usual
 
-    def _ridge(self, weights: Tensor, smooth: bool) -> Ridge:
-        def variances(prior: Prior) -> Tensor:
-            return self._variances(prior, self.layer_weights)
-
-        if smooth not in self._priors:
-            sample = self._examples(self._points[: self._tuning], weights)
-            self._priors[smooth] = choose_prior(SMOOTH_PRIORS if smooth else PLAIN_PRIORS, sample, variances)
-        return Ridge(self._examples(self._points, weights), variances(self._priors[smooth]))
+    def _variances(self, layer_weights: LayerWeights, smooth: bool = True) -> Tensor:
+        prior = self._problem.feature_index.graph_priors[layer_weights]
+        return prior.variances(smooth * self._problem.unlabeled_weight, self._many)
 
     def _examples(self, points: Tensor, weights: Tensor) -> Examples:
         """The first of the labelled samples, as many as there are `points`."""
         labels, groups = self.labels[: len(points)], self._groups[: len(points)]
-        return Examples(points, labels, balanced(labels, weights[: len(points)]), groups, self.num_classes)
-
-    def _variances(self, prior: Prior, layer_weights: LayerWeights) -> Tensor:
-        return prior.variances(self.feature_index.graph_priors[layer_weights].smoothness, self.options.unlabeled_weight)
+        return Examples(points, labels, balanced(labels, weights[: len(points)]), groups, self._problem.num_classes)
 
     def _judged(self, fit: Ridge | Logistic) -> tuple[LabelPosterior, NoiseModel]:
-        return infer_posterior(fit.examples, fit.cv_scores, self.votes, self._single * self.scored, self._confirmed)
+        confirmed = self._problem.confirmed[self._rows]
+        return infer_posterior(fit.examples, fit.cv_scores, self.votes, self._single * self.scored, confirmed)
 
     def _keeps(self, name: str, fit: Ridge, without: Ridge) -> bool:
         """An ingredient stays unless it clearly hurts."""

@@ -37,9 +37,8 @@ class Logistic:
             logs = (coefficients @ inputs.T).view(_FOLDS + 1, count, -1).log_softmax(1)
             loss = (coefficients.square() @ penalties).sum() / 2 - ((logs * targets).sum(1) * weights).sum()
             residuals = logs.exp_().sub_(targets).mul_(weights[:, None]).flatten(0, 1)
-            return float(loss), (
-                (residuals @ inputs + coefficients * penalties) @ whitening.T
-            ).flatten().double().numpy()
+            slopes = (residuals @ inputs + coefficients * penalties) @ whitening.T
+            return float(loss), slopes.flatten().double().numpy()
 
         start, options = np.zeros((_FOLDS + 1) * count * len(root)), {"maxfun": _STEPS, "maxcor": 5}
         found = minimize(loss_and_slope, start, method="L-BFGS-B", jac=True, options=options)

@@ -10,10 +10,8 @@ from ssl_toolbox.probe.ridge import Shortlist, usual_sharpness
 from ssl_toolbox.probe.votes import Crowd, Votes, rows_normalized
 
 _ROUNDS, _SETTLED = 40, 2e-4
-_PRESUMED_WRONG, _PRESUMED_LABELS = (
-    2.0,
-    20.0,
-)  # imagined labels, so that a few real ones prove neither much noise nor none
+# Imagined labels, so that a few real ones prove neither much noise nor none.
+_PRESUMED_WRONG, _PRESUMED_LABELS = 2.0, 20.0
 _PRECISION = 8.0  # with which the log sharpness and the offsets are held to their usual values
 _OVERLAPPING, _SUREST = 2.5, 8.0
 
@@ -46,19 +44,17 @@ class NoiseModel:
         classes, scores = cv_scores.classes.T, cv_scores.scores.T  # a column for each sample is several times faster
         # It needs only a sample of the labels, but each annotator shows in few of them.
         first, *others = torch.arange(len(sure)).split(max(2000, 30 * num_classes) * (10 if crowd else 1))
-        self._fit(
-            classes[:, first], scores[:, first], votes.at(first), sure[first], weights[first], reviewed / len(sure)
-        )
+        reviews = reviewed / len(sure) * float(weights[first].sum())
+        self._fit(classes[:, first], scores[:, first], votes.at(first), sure[first], weights[first], reviews)
         parts = (self._joint(classes[:, part], votes.at(part), sure[part])[1].sum(1) for part in (first, *others))
         self.chances = torch.cat(list(parts), 1).T
         evidence = self._logits(classes, scores)[:-1].T + self.chances.log()
         self.probabilities = (evidence / (crowd.temperature if crowd else 1)).softmax(1)
 
-    def _fit(
-        self, classes: Tensor, scores: Tensor, votes: Votes, sure: Tensor, weights: Tensor, reviewed: float
-    ) -> None:
+    def _fit(self, classes: Tensor, scores: Tensor, votes: Votes, sure: Tensor, weights: Tensor, most: float) -> None:
+        """A review has mended at `most` so many errors."""
         count, rate, least = len(self.offsets), 0.0, _least_sharpness(scores)
-        found, reviewed = _share_that_a_review_finds(scores, sure, count), reviewed * float(weights.sum())
+        found = _share_that_a_review_finds(scores, sure, count)
         for _ in range(_ROUNDS):
             logits, (apparent, joint) = self._logits(classes, scores), self._joint(classes, votes, sure)
             joint = joint * logits[:-1, None].softmax(0).clamp_min(1e-20)
@@ -67,7 +63,7 @@ class NoiseModel:
             counts = cells.flatten().bincount(joint.flatten(), count * (count + 1)).view(count, -1)[:, :-1].float()
             before, total = (rate, self.sharpness), float(counts.sum())
             # Errors that a review has mended still tell how careless the labelling was.
-            mended = min(reviewed, total * found * rate / (1 - found * rate))
+            mended = min(most, total * found * rate / (1 - found * rate))
             rate = (total - float(counts.trace()) + mended + _PRESUMED_WRONG) / (total + mended + _PRESUMED_LABELS)
             self.transitions = rows_normalized(counts + _PRESUMED_LABELS * count * self._presumed(rate))
             if self._crowd:

@@ -10,7 +10,7 @@ from ssl_toolbox.probe.feature_index import FeatureIndex, Places
 
 _REFERENCES, _REFERENCES_PER_CLASS, _CHUNK_ROWS = 300, 10, 1024
 _SPREADS, _FOR_FEW_LABELS = 1.8, 1.8  # the margin grows with the labels' own spread, which a few of them understate
-_EVIDENT, _MANY = 9.0, 0.15  # a log-likelihood ratio, and a share of the collection
+_EVIDENT, _MANY = 11.0, 0.15  # a log-likelihood ratio, and a share of the collection
 
 
 class Misfit(NamedTuple):
@@ -34,9 +34,7 @@ def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups
         distances, closest = _log_distances(places, rows[chosen], groups)
         # A class that is scattered or has few labels reaches further, and a rare one gets the benefit of doubt.
         chance = distances[rows].std() * sizes.sqrt() / sizes.max()
-        further = (
-            labels.bincount(distances[rows]) / sizes - distances[rows].median() - chance
-        )
+        further = labels.bincount(distances[rows]) / sizes - distances[rows].median() - chance
         return distances - further.float().clamp_min(0)[labels[chosen][closest]]
 
     # An unseen class is far as a whole, where a known one has a few strays.
@@ -46,24 +44,23 @@ def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups
     return (readings - usual) / (_SPREADS * (high - usual) + _FOR_FEW_LABELS / len(rows) ** 0.5)
 
 
-def misfit_of(labeled: Tensor, unlabeled: Tensor, unknown: float, independent: int) -> Misfit:
+def misfit_of(labeled: Tensor, unlabeled: Tensor, unknown: int, independent: int) -> Misfit:
     """From the remoteness of both kinds of sample, at the bar that parts them best (Berk and Jones, 1979).
 
     Args:
-        unknown: the share of all samples that get no label.
+        unknown: how many samples get no label.
         independent: how many groups the labelled samples form.
     """
     if not len(unlabeled):
         return Misfit()
-    bars, count = labeled.sort().values[len(labeled) // 2 :], len(labeled)
+    bars, count, total = labeled.sort().values[len(labeled) // 2 :], len(labeled), len(labeled) + len(unlabeled)
     ours = torch.arange(count // 2 + 1, count + 1) / (count + 1)
-    theirs = ((torch.searchsorted(unlabeled.sort().values, bars, right=True) + 0.5) / (len(unlabeled) + 1)).minimum(
-        ours
-    )
+    below = torch.searchsorted(unlabeled.sort().values, bars, right=True)
+    theirs = ((below + 0.5) / (len(unlabeled) + 1)).minimum(ours)
     evidence = ours * (ours / theirs).log() + (1 - ours) * ((1 - ours) / (1 - theirs)).log()
-    unlike = float(1 - (theirs / ours)[evidence.argmax()]) * len(unlabeled) / (count + len(unlabeled))
+    unlike = float(1 - (theirs / ours)[evidence.argmax()]) * len(unlabeled) / total
     evident = evidence.max() > _EVIDENT * (1 / independent + 1 / len(unlabeled)) and unlike > _MANY / 3
-    return Misfit(unknown, max(unknown, unlike)) if evident or unknown > _MANY else Misfit()
+    return Misfit(unknown / total, max(unknown / total, unlike)) if evident or unknown > _MANY * total else Misfit()
 
 
 def _log_distances(places: Places, references: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ class OODDetector(nn.Module):
     A sample is unknown if at some layer it is out of every class's reach, or if its neighbours are remote from the
     labels. Features are not centred, as their mean is what OOD samples lack.
 
-    Args:
+    Attributes:
         reach: the unit of the distances to each reference, at each layer.
         usual: the log distance of an in-distribution sample in that unit, by its nearest reference and layer.
         scale: the oddness of a typical sample, and how much more makes one unknown.
@@ -39,22 +39,12 @@ class OODDetector(nn.Module):
     reach: Tensor
     remoteness: Tensor
 
-    def __init__(
-        self,
-        widths: Sequence[int],
-        references: Tensor,
-        usual: Tensor,
-        spread: Tensor,
-        scale: Tensor,
-        reach: Tensor | None = None,
-        remoteness: Tensor | None = None,
-    ) -> None:
+    def __init__(self, widths: Sequence[int], **buffers: Tensor) -> None:
         super().__init__()
-        self.widths, self.neighbors = list(widths), max(1, min(_NEIGHBORS, len(references) // 8))
-        buffers = dict(references=references, usual=usual, spread=spread, scale=scale)
-        buffers["reach"] = torch.ones_like(usual) if reach is None else reach
-        buffers["remoteness"] = torch.full((len(references),), -100) if remoteness is None else remoteness
-        for name, values in buffers.items():
+        count = len(buffers["references"])
+        self.widths, self.neighbors = list(widths), max(1, min(_NEIGHBORS, count // 8))
+        neutral = dict(usual=torch.zeros(count, len(widths)), reach=torch.ones(count, len(widths)))
+        for name, values in (neutral | dict(remoteness=torch.full((count,), -100)) | buffers).items():
             self.register_buffer(name, values.float())
 
     @classmethod
@@ -66,12 +56,12 @@ class OODDetector(nn.Module):
         known, remote = (remoteness <= 1).nonzero()[:, 0], (remoteness > 1).nonzero()[:, 0]
         sample = known[classes_in_turn(classes[known], groups[known])[:_MOST_SAMPLES]]
         count = min(len(sample), max(_FEWEST_REFERENCES, _REFERENCES_PER_CLASS * len(classes.unique())))
-        remote = remote[classes_in_turn(0 * remote, groups[remote])[: min(count, 2 * len(remote) * count // len(known))]]
+        remote = remote[
+            classes_in_turn(0 * remote, groups[remote])[: min(count, 2 * len(remote) * count // len(known))]
+        ]
         chosen = torch.cat([sample[:count], remote])
-        ones, scale = torch.ones(len(chosen), len(widths)), torch.tensor([0, _SPREADS])
-        self = cls(
-            widths, _unit_layers(vectors[chosen], widths).half(), 0 * ones, ones[0], scale, ones, remoteness[chosen]
-        )
+        units = dict(spread=torch.ones(len(widths)), scale=torch.tensor([0, _SPREADS]), remoteness=remoteness[chosen])
+        self = cls(widths, references=_unit_layers(vectors[chosen], widths).half(), **units)
 
         def measured(rows: Tensor, own_class: bool) -> Tensor:
             barred = (groups[rows, None] == groups[chosen]) | (self.remoteness > 1)

@@ -66,9 +66,7 @@ def _truth(part: Learner, positions: Tensor, theirs: Tensor, weights: Tensor) ->
     A few validation labels a class cannot fit a whole model of the noise, so only its rate is fitted anew.
     """
     ours, chances = part.evidence_on(positions)
-    own = torch.zeros_like(chances).scatter(
-        1, part.labels[positions, None], chances.gather(1, part.labels[positions, None])
-    )
+    own = chances * (torch.arange(chances.shape[1]) == part.labels[positions, None])
     rate = float(part.posterior.wrong.mean())
     noisy = torch.stack([(own + factor * (chances - own)) / (1 + (factor - 1) * rate) for factor in _NOISE_FACTORS])
 

@@ -102,6 +102,7 @@ class Ridge:
 
     Attributes:
         error: the weighted squared error of the cross-validated scores.
+        surprise: that as a negative log-likelihood, in which the same ratio counts for more with more labels.
     """
 
     def __init__(self, examples: Examples, variances: Tensor) -> None:
@@ -122,6 +123,7 @@ class Ridge:
         self._scale = min(max(agreement / (energy + 1e-12), _SCALES[0]), _SCALES[1])
         of_targets = float(examples.weights.sum()) * (1 - 1 / examples.num_classes)
         self.error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
+        self.surprise = float(examples.weights.sum()) * math.log(self.error)
 
         coefficients = self._scale * self._whitening @ self._solution
         self.weight, self.bias = coefficients[:-1], coefficients[-1]

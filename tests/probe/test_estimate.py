@@ -19,11 +19,11 @@ def test_groups_do_not_inflate_the_estimate():
 
 
 def test_an_ingredient_that_hurts_is_dropped(monkeypatch):
-    def misleading(prior, smoothness, unlabeled_weight):
-        """Under the graph's priors, it leaves only the axes that cross no cluster's border."""
-        return (smoothness < smoothness.median()) + 1e-9 if prior.smooth else torch.ones_like(smoothness)
+    def misleading(prior, unlabeled_weight=1.0, many_labels=False):
+        """Under the graph's prior, it leaves only the axes that cross no cluster's border."""
+        return (prior.smoothness < prior.smoothness.median()) + 1e-9 if unlabeled_weight else prior.smoothness * 0 + 1
 
-    monkeypatch.setattr("ssl_toolbox.probe.model_selection.Prior.variances", misleading)
+    monkeypatch.setattr("ssl_toolbox.probe.graph_prior.GraphPrior.variances", misleading)
     features, truth = blobs([200, 200], width=32, draw=1)
     classifier = FeatureClassifier().fit(features, truth.where(torch.arange(400) % 4 == 0, -1))
     estimate = classifier.estimate()
