@@ -51,7 +51,16 @@ def cifar10n(runs: pd.DataFrame) -> str:
 
 
 def small(runs: pd.DataFrame) -> str:
-    figures = ["found", "flagging F1", "accuracy", "estimated noise", "noise unknown", "errors expected", "errors left"]
+    figures = [
+        "found",
+        "flagging F1",
+        "accuracy",
+        "noise",
+        "estimated noise",
+        "noise unknown",
+        "errors expected",
+        "errors left",
+    ]
     ours = runs[(runs.method != "probe") & runs.task.str.contains("15%")]
     return _by_figure(_means(runs, figures), figures, ["task", "method"]) + "".join(
         _by_set(ours, figure, ["task", "method"]) for figure in figures[:2]

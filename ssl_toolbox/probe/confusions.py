@@ -8,7 +8,7 @@ from torch import Tensor
 from ssl_toolbox.probe.intervals import wilson
 from ssl_toolbox.probe.ridge import Shortlist
 
-_BLAMED_SHARE, _CONFUSED_SHARE = 0.08, 0.25
+_BLAMED_SHARE, _CONFUSED_SHARE = 0.08, 0.2
 _MOST_PAIRS = 50
 _TYPICAL_RANK, _DEVIATIONS = 0.3, 1.7
 _HEAVY = 0.35

@@ -78,6 +78,7 @@ class Learner:
     Attributes:
         scored: marks the labels that can be cross-validated. A class with a single group has none left to learn from.
         weights: what each label counts for, before the classes are balanced.
+        best_scores: for every sample, near 1 if it is typical of a class.
         effects: of "cleaning" and of the "unlabeled" samples, where they were tried.
     """
 
@@ -105,10 +106,14 @@ class Learner:
         tried = problem.unlabeled_weight and can_score and (len(rows) < len(problem.labels) or self._many)
         if tried and not self._keeps("unlabeled", fit, plain := self._ridge(self.weights, False)):
             fit, noise = plain, self._judged(plain)[1]
+        best = torch.cat(
+            [fit.scores(chunk).amax(1) for chunk in index.all_points(self.layer_weights).split(CHUNK_ROWS)]
+        )
+        self.best_scores = best.index_copy_(0, rows, fit.cv_scores.scores.amax(1))
         self._fit: Ridge | Logistic = fit
         may_pay = self._many and can_score and len(rows) * count <= _MOST_LOGITS
         if may_pay and self._gain(logistic := Logistic(fit), fit).low > 0:
-            self._fit, (self.posterior, noise) = logistic, self._judged(logistic)
+            self._fit, noise = logistic, self._judged(logistic)[1]  # it has fitted some noise, so it finds less
         self._noise = noise
 
     def answers(self, unlabeled: Tensor, baseline: bool = False) -> Answers:

@@ -48,6 +48,3 @@ class Logistic:
         for fold in range(_FOLDS):
             scores[folds == fold] = inputs[folds == fold] @ coefficients[fold].T
         self.cv_scores = Shortlist.of(scores, labels)
-
-    def scores(self, points: Tensor) -> Tensor:
-        return torch.addmm(self.bias, points, self.weight)

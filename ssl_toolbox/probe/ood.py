@@ -9,7 +9,8 @@ from ssl_toolbox.probe.cv_groups import classes_in_turn
 from ssl_toolbox.probe.feature_index import FeatureIndex, Places
 
 _REFERENCES, _REFERENCES_PER_CLASS, _CHUNK_ROWS = 300, 10, 1024
-_SPREADS, _FOR_FEW_LABELS = 1.8, 1.8  # the margin grows with the labels' own spread, which a few of them understate
+_SHARES = (0.6, 0.4, 0.45)  # of a sample's own distance, of its neighbourhood's, and of its neighbours' best scores
+_SPREADS, _LEAST, _FOR_FEW_LABELS = 1.5, 0.1, 1.4  # the margin grows with the labels' spread, which a few understate
 _EVIDENT, _MANY = 11.0, 0.15  # a log-likelihood ratio, and a share of the collection
 
 
@@ -25,7 +26,7 @@ class Misfit(NamedTuple):
     unlike: float = 0.0
 
 
-def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups: Tensor, scores: Tensor) -> Tensor:
     """How far each sample is from the `labels` at `rows` outside its group: 0 if typical, and above 1 if too far."""
     sizes = labels.bincount().clamp_min(1)
     chosen = classes_in_turn(labels, groups[rows])[: max(_REFERENCES, _REFERENCES_PER_CLASS * len(sizes))]
@@ -39,9 +40,10 @@ def remoteness(feature_index: FeatureIndex, rows: Tensor, labels: Tensor, groups
 
     # An unseen class is far as a whole, where a known one has a few strays.
     around = distances_in(feature_index.averaged_places)[feature_index.nearest].mean(1)[feature_index.nearest].mean(1)
-    readings = (distances_in(feature_index.places) + around) / 2
+    weakness = -scores[feature_index.nearest].mean(1)
+    readings = torch.stack([distances_in(feature_index.places), around, weakness], 1) @ torch.tensor(_SHARES)
     usual, high = readings[rows].quantile(torch.tensor([0.5, 0.85]))
-    return (readings - usual) / (_SPREADS * (high - usual) + _FOR_FEW_LABELS / len(rows) ** 0.5)
+    return (readings - usual) / (_SPREADS * (high - usual) + _LEAST + _FOR_FEW_LABELS / len(rows) ** 0.5)
 
 
 def misfit_of(labeled: Tensor, unlabeled: Tensor, unknown: int, independent: int) -> Misfit:

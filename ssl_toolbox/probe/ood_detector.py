@@ -84,7 +84,8 @@ class OODDetector(nn.Module):
         distances = self._distances(vectors)
         nearest, positions = self._nearest(distances)
         oddness = self._oddness(nearest.mean(2).clamp_min(1e-4).log() - self.usual.gather(0, positions[:, :, 0]))
-        around = self.remoteness[distances[:, -1].topk(self.neighbors, largest=False).indices].mean(1)
+        around = self.remoteness[distances[:, -1].topk(self.neighbors, largest=False).indices]
+        around = (around[:, 0] + around.mean(1)) / 2
         return torch.sigmoid(4 * (((oddness - self.scale[0]) / self.scale[1]).maximum(around) - 1))
 
     def arguments(self) -> dict[str, Any]:

@@ -174,7 +174,7 @@ class Ridge:
 
 def usual_sharpness(num_classes: int) -> float:
     """The factor that turns regression scores into logits. They have much the same scale on any data."""
-    return 4.0 + 3.1 * math.log(num_classes)
+    return 3.6 + 2.8 * math.log(num_classes)
 
 
 def balanced(labels: Tensor, weights: Tensor) -> Tensor:

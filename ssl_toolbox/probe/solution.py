@@ -52,7 +52,8 @@ class Solution:
         # Where most classes have but one group, leaving that out would make every sample out-of-distribution.
         several = groups_per_class(kinds, cv_groups[rows], self.num_classes)[kinds] > 1
         self.ood_groups = cv_groups if several.float().mean() > 0.5 else feature_index.duplicate_of
-        self.remoteness = remoteness(feature_index, rows, kinds, self.ood_groups)
+        best = self.parts[0].best_scores * (not self.multi_label)  # there, having no label is an answer like any other
+        self.remoteness = remoteness(feature_index, rows, kinds, self.ood_groups, best)
         self._near = order[(~self.is_labeled & (self.remoteness <= 1))[order]]
         self.answers = [part.answers(self._near) for part in self.parts]
         predictions, self.confidence = _best(self.answers)
