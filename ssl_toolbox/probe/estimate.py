@@ -14,7 +14,7 @@ from ssl_toolbox.probe.ood import Misfit
 _BANDS, _BARS = (0.5, 0.7, 0.85, 0.95), (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _PRESUMED_CALIBRATED = 20  # imagined labels in each band of confidence
 _MISJUDGED, _OVERLOOKED = 0.1, 0.25  # by these shares of themselves, the noise rate and the misfit may be off
-_FEWEST_LABELS = 5
+_FEWEST_LABELS, _WEAK = 5, 0.4  # the latter is an error rate
 
 
 class Interval(NamedTuple):
@@ -153,8 +153,11 @@ class CVScorer:
         lowest = value - wrong * max(_MISJUDGED, (1 + wrong * len(groups.unique()) / 2) ** -0.5)
         as_corrected = mean_recall((predictions == corrected).all(1)[kept], strata, groups)[0]
         readings = torch.tensor([value, lowest, max(value + wrong * _MISJUDGED, as_corrected)]).double() + shift
-        halves = torch.tensor([0, -0.5, 0.5]) / size  # the continuity correction
-        lows, highs = wilson((readings + halves).clamp(0, 1), torch.tensor(size))
+        readings = (readings + torch.tensor([0, -0.5, 0.5]) / size).clamp(0, 1)  # the continuity correction
+        lows, highs = wilson(readings, torch.tensor(size))
+        # Each label helps to predict the others, which in a weak model doubles the variance (Bates et al., 2024).
+        weakness = (1 - torch.stack([lows[0], lows[1], highs[2]])).div(_WEAK).clamp_max(1)
+        lows, highs = wilson(readings, size / (1 + weakness * len(hits) / (len(hits) + len(unlabeled))))
         # Nothing is known of the samples that are unlike the labelled ones, or of a class that could not be scored.
         unknown, unlike = Misfit() if balanced else self.misfit
         scored = len(self.cv_groups[self.scored].unique()) / len(self.cv_groups.unique())

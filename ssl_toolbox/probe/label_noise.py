@@ -18,6 +18,7 @@ from ssl_toolbox.probe.votes import Votes, rows_normalized
 
 _FEWEST_GROUPS, _DOUBT_OF_GROUPS = 3, 0.75
 _LOWEST_BAR, _UNRESOLVED_SHARE = 0.15, 0.05
+_HIDDEN = 2  # wrong labels that make the same mistake, and so in a small set vouch for each other
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def worth_a_look(wrong: Tensor) -> Tensor:
     For calibrated probabilities, F1 peaks at a bar of half the best F1 (Lipton et al., 2014). People err most on
     ambiguous images, which the noise model does not know, so the bar falls further the lower that F1 is.
     """
-    f1 = 2 * wrong.sort(descending=True).values.cumsum(0) / (torch.arange(1, len(wrong) + 1) + wrong.sum())
+    errors = wrong.sum() + _HIDDEN
+    f1 = 2 * wrong.sort(descending=True).values.cumsum(0) / (torch.arange(1, len(wrong) + 1) + errors)
     return wrong > max(float(f1.max()) ** 2 / 2, _LOWEST_BAR)
 
 

@@ -49,9 +49,9 @@ class Solution:
         self.flagged = worth_a_look(self.wrong)
 
         kinds = self._kinds(labels[rows] if self.multi_label else self.parts[0].posterior.consensus[0][:, None])
-        # Where most classes have but one group, leaving that out would make every sample out-of-distribution.
-        several = groups_per_class(kinds, cv_groups[rows], self.num_classes)[kinds] > 1
-        self.ood_groups = cv_groups if several.float().mean() > 0.5 else feature_index.duplicate_of
+        # Leaving out the only group of a class would make all that class out-of-distribution.
+        only = cv_groups[rows][(groups_per_class(kinds, cv_groups[rows], self.num_classes) == 1)[kinds]]
+        self.ood_groups = feature_index.duplicate_of.where(torch.isin(cv_groups, only), cv_groups)
         best = self.parts[0].best_scores * (not self.multi_label)  # there, having no label is an answer like any other
         self.remoteness = remoteness(feature_index, rows, kinds, self.ood_groups, best)
         self._near = order[(~self.is_labeled & (self.remoteness <= 1))[order]]

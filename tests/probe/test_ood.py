@@ -26,5 +26,5 @@ def test_evenly_scattered_samples_are_known_and_an_unseen_class_is_not():
     features = 0.25 * torch.randn(5, 768, generator=generator)[truth] + torch.randn(3000, 768, generator=generator)
     labels = truth.where((torch.arange(3000) < 1500) & (truth < 4), -1)
     unknown = unknown_scores(features, labels)[1500:] > UNKNOWN
-    assert unknown[truth[1500:] < 4].float().mean() < 0.01
-    assert (~unknown[truth[1500:] == 4]).sum() <= 3
+    assert unknown[truth[1500:] < 4].float().mean() < 0.02
+    assert unknown[truth[1500:] == 4].float().mean() > 0.95

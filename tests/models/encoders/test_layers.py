@@ -189,7 +189,7 @@ def test_a_cut_model_is_smaller_and_reloads_evaluates_and_exports(
     cut = ssl_toolbox.train(cfg, tmp_path / "cut")
     whole = ssl_toolbox.train(cfg | {"model": cfg["model"] | {"blocks": None}}, tmp_path / "whole")
     assert cut.checkpoint.stat().st_size < whole.checkpoint.stat().st_size
-    assert len(list((tmp_path / "cache").glob("*/*"))) == 1, "both should read the same cached features"
+    assert len(list((tmp_path / "cache").glob("*/*"))) == 2, "both should read the same features and thumbnails"
     assert ssl_toolbox.evaluate(cut.out)["top1"] == cut.metrics["top1"] == 100
 
     paths = sorted(photos.glob("train/*/*.png"))
