@@ -23,15 +23,15 @@ DOCS = Path(__file__).parents[1] / "docs/guides/deploy.md"
 
 
 def onnx_answers(file: Path, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest classes and the unknown scores."""
+    """The predicted classes and the unknown scores."""
     program: dict[str, Any] = {}
     exec(re.findall(r"```python\n(import json.*?)```", DOCS.read_text("utf-8"), re.DOTALL)[0], program)
     session = onnxruntime.InferenceSession(file)
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     pixels = np.stack([program["prepare"](path, metadata["preprocessing"]) for path in paths])
-    batches = [session.run(["probabilities", "unknown_score"], {"input": part}) for part in np.array_split(pixels, 30)]
-    probabilities, scores = map(np.concatenate, zip(*batches, strict=True))
-    return np.array(metadata["classes"])[probabilities.argmax(1)], scores
+    batches = [session.run(["logits", "unknown_score"], {"input": part}) for part in np.array_split(pixels, 30)]
+    logits, scores = map(np.concatenate, zip(*batches, strict=True))
+    return np.array(metadata["classes"])[logits.argmax(1)], scores
 
 
 def main() -> None:

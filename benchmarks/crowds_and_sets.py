@@ -21,7 +21,7 @@ from sklearn.preprocessing import normalize
 
 from ssl_toolbox import FeatureClassifier
 
-TRAINING, TOGGLED, FEW = 700, 0.2, 10
+TRAINING, TOGGLED, FEW, FEW_VOTED = 700, 0.2, 10, 90
 
 
 def tuned_probe(features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
@@ -34,7 +34,7 @@ def for_peers(images: image_sets.ImageSet) -> np.ndarray:
     return normalize(features - features.mean(0))
 
 
-def crowd(root: Path) -> dict[str, float]:
+def crowd(root: Path, draws: int) -> dict[str, float]:
     images, folder = image_sets.sample(root, "labelme"), root / "labelme_crowd"
     listed = pd.read_csv(folder / "votes.csv")
     listed["label"] = np.unique(listed["label"], return_inverse=True)[1]
@@ -43,9 +43,18 @@ def crowd(root: Path) -> dict[str, float]:
     features, majority = for_peers(images), get_majority_vote_label(votes)
     cv_probs = cross_val_predict(tuned_probe(features, majority), features, majority, cv=5, method="predict_proba")
     crowdlab = get_label_quality_multiannotator(votes, cv_probs, verbose=False)["label_quality"]["consensus_label"]
-    ours = FeatureClassifier(images.widths).fit(images.features, votes=votes).consensus()[0]
+    classifier = FeatureClassifier(images.widths)
+    ours = classifier.fit(images.features, votes=votes).consensus()[0]
     found = {"Majority": majority, "CROWDLAB": crowdlab.to_numpy(), "`fit`": ours}
-    return {name: 100 * (labels == images.truth).mean() for name, labels in found.items()}
+    few = [np.random.default_rng(seed).permutation(len(votes))[:FEW_VOTED] for seed in range(1, draws + 1)]
+    fitted = (classifier.fit(images.features[rows], votes=votes.iloc[rows]).consensus() for rows in few)
+    consensus, confidence = map(np.concatenate, zip(*fitted, strict=True))
+    right = consensus == images.truth[np.concatenate(few)]
+    return {name: 100 * (labels == images.truth).mean() for name, labels in found.items()} | {
+        f"`fit` on {FEW_VOTED} images": 100 * right.mean(),
+        "its mean confidence": 100 * confidence.mean(),
+        "its wrong ones above 0.98": 100 * (confidence[~right] > 0.98).mean(),
+    }
 
 
 def multi_label(images: image_sets.ImageSet, truth: np.ndarray, seed: int) -> dict[str, float]:
@@ -87,7 +96,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--draws", type=int, default=10)
     options = parser.parse_args()
-    for name, accuracy in crowd(options.root).items():
+    for name, accuracy in crowd(options.root, options.draws).items():
         print(f"LabelMe, consensus: {name} {accuracy:.1f}", flush=True)
 
     folder = options.root / "scenes_multilabel"

@@ -1,7 +1,13 @@
+import io
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
+from scipy.ndimage import gaussian_filter
 from support.embeddings import blobs, rng
 
+from ssl_toolbox.data.features.thumbnails import thumbnails_of
 from ssl_toolbox.probe.duplicates import components, find_leaks, join_groups
 from ssl_toolbox.probe.feature_index import FeatureIndex
 
@@ -31,3 +37,28 @@ def test_leaks_are_the_copied_test_rows():
     train, test = blobs([100, 100], width=32, draw=1)[0], blobs([20, 20], width=32, draw=2)[0]
     test[4], test[30] = train[17], train[150] + 0.05
     assert find_leaks(torch.cat([train, test]), 200) == {204: 17, 230: 150}
+
+
+def tile(seed):
+    """Faint, smooth texture on a common ground, like open sea from above."""
+    noise = np.random.default_rng(seed).normal(size=(96, 96))
+    return Image.fromarray((90 + 25 * gaussian_filter(noise, 2) + np.linspace(0, 30, 96)).astype(np.uint8))
+
+
+def resaved(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    return Image.open(file)
+
+
+EDITS = [resaved, lambda image: image.resize((60, 60)), ImageOps.mirror, lambda image: image.rotate(90)]
+
+
+def test_edited_copies_of_uniform_tiles_are_leaks_and_other_tiles_are_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path / "cache"))
+    images = [*map(tile, range(130)), *(edit(tile(number)) for number, edit in enumerate(EDITS))]
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"{number}.png")
+    pixels = thumbnails_of([tmp_path / f"{number}.png" for number in range(134)], None)
+    features = blobs([134])[0]  # which know nothing of the copies
+    assert find_leaks(features, 100, pixels) == {130: 0, 131: 1, 132: 2, 133: 3}
+    assert FeatureIndex(features, pixels=pixels).duplicate_of.tolist() == [*range(130), 0, 1, 2, 3]

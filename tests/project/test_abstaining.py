@@ -69,3 +69,22 @@ def test_the_report_tells_what_a_least_confidence_will_give(tmp_path):
         accuracy = 100 * (guesses.numpy() == classes[600:])[answered].mean()
         assert row["accuracy"]["low"] <= accuracy <= row["accuracy"]["high"]
         assert f"answers {row['answered']:.0f}%" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_rounds_own_table_has_the_score_that_predict_gives(fitted):
+    rows = table(fitted / "predictions.csv")
+    scores = load(fitted).unknown_scores([fitted / row["path"] for row in rows])
+    np.testing.assert_allclose(scores, [float(row["unknown_score"]) for row in rows], atol=0.02)
+
+
+def test_a_rare_class_is_chosen_at_its_true_probability_by_every_form_of_the_model(tmp_path):
+    rng, classes = np.random.default_rng(0), (np.arange(23000) % 25 == 0).astype(int)
+    features = (rng.normal(size=(23000, 8)) + np.eye(8)[0] * 2.5 * classes[:, None] + 3).astype(np.float32)
+    run, new = fit((features[:3000], classes[:3000]), tmp_path).out, features[3000:]
+    rare, probabilities = np.array(load(run).predict(new)) == "1", load(run).probabilities(new).numpy()
+    assert rare[classes[3000:] == 1].mean() > 0.75
+    assert probabilities[rare, 1].mean() == pytest.approx(classes[3000:][rare].mean(), abs=0.07)
+    session = pytest.importorskip("onnxruntime").InferenceSession(export(run))
+    logits, exported = session.run(["logits", "probabilities"], {"input": new})
+    assert (logits.argmax(1) == rare).mean() > 0.999
+    np.testing.assert_allclose(exported, probabilities, atol=1e-3)

@@ -32,6 +32,7 @@ def test_the_consensus_overrules_two_annotators_who_share_a_mistake(home, option
     result = fit(tmp_path / "votes.csv", tmp_path / "out", classes=["NA"], **options)
     consensus = {Path(row["path"]).name: row["label"].lstrip("'") for row in table(result.out / "labels.csv")}
     assert consensus == {path.name: name for path, name in truth.items()}
+    assert {row["source"] for row in table(result.out / "labels.csv")} == {"consensus"}
     ranking = table(result.out / "annotator_ranking.csv")
     assert [row["annotator"] for row in ranking] == ["ann", "cy", "di", "bo"]
     assert (ranking[0]["typical_mistakes"], ranking[2]["typical_mistakes"]) == ("", "NA as 007 (30)")

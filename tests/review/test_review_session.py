@@ -35,6 +35,17 @@ def test_the_queues_hold_what_the_model_found(run, served):
         assert {each["label"] for each in details["nearest"]} == {BLUE}
 
 
+def test_after_the_flagged_labels_come_the_doubted_ones_and_a_count_of_what_may_remain(run, served):
+    with served(run) as (session, tab, _):
+        found, doubted = session.predictions.result.table, [tab.tile(f"g0-0{n}.png")["id"] for n in range(4)]
+        found.flagged[:], found.wrong[:] = False, 0
+        found.wrong[doubted] = 0.3, 0.005, 0.9, 0.8
+        suspects = tab.tiles("suspects")
+        assert list(suspects) == ["g0-02.png", "g0-03.png", "g0-00.png"]
+        assert {tile["proposal"] for tile in suspects.values()} == {RED}, "Enter must keep a label that is not flagged"
+        assert session.state()["errorsLeft"].startswith("About 2 errors may remain")
+
+
 def test_of_copies_one_is_kept_and_a_conflict_is_settled_on_the_answer(run, served):
     with served(run) as (_, tab, _):
         twins = {tab.tile(name)["id"] for name in ("g2-00.png", "twin.png")}
