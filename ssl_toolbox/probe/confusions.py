@@ -29,14 +29,16 @@ class Confusion(NamedTuple):
     cause: Literal["alike", "noise"]
 
 
-def find_confusions(cv_scores: Shortlist, posterior: Tensor, num_classes: int) -> list[Confusion]:
+def find_confusions(cv_scores: Shortlist, posterior: Tensor, weights: Tensor, num_classes: int) -> list[Confusion]:
     """The worst first. A pair that is merely the source of wrong labels, which cleaning deals with, is left out."""
     labels, predictions = cv_scores.labels, cv_scores.predictions
     totals = labels.bincount(minlength=num_classes)
     cells = (labels[:, None] * num_classes + cv_scores.classes).flatten()
     blamed = cells.bincount(posterior.flatten(), num_classes**2).view(num_classes, -1).fill_diagonal_(0)
-    counts = (labels * num_classes + predictions).bincount(minlength=num_classes**2).view(num_classes, -1)
-    confused = wilson(counts / totals[:, None].clamp_min(1), totals[:, None].clamp_min(1))[0].fill_diagonal_(0)
+    cells = labels * num_classes + predictions
+    counts, weighed = (cells.bincount(each, num_classes**2).view(num_classes, -1) for each in (None, weights))
+    evidence = weighed.sum(1, keepdim=True).clamp_min(1)
+    confused = wilson(weighed / evidence, evidence)[0].fill_diagonal_(0)
     suspect = (confused > _CONFUSED_SHARE) | ((blamed > _BLAMED_SHARE * totals[:, None]) & (blamed > 2))
     pairs = sorted(suspect.nonzero().tolist(), key=lambda pair: -confused[pair[0], pair[1]])
 

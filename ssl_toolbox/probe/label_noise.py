@@ -97,8 +97,8 @@ def infer_posterior(
     testable = len(labels[judged].unique()) > 1
     informative = not testable or beats_chance(labels[judged], (cv_scores.predictions == labels)[judged])
     judged &= testable and informative
-    sure, weights = confirmed | ~judged, (weights * cluster_weights(groups)).sqrt()
-    noise = NoiseModel(cv_scores, votes.without(sure), sure, weights, count, int(confirmed.sum()))
+    sure, tempered = confirmed | ~judged, (weights * cluster_weights(groups)).sqrt()
+    noise = NoiseModel(cv_scores, votes.without(sure), sure, tempered, count, int(confirmed.sum()))
     # The same disagreement throughout a group is likelier the model's one mistake than so many wrong labels.
     cells = cluster_weights(groups * count + labels)
     disagreement = cluster_weights((groups * count + labels) * count + cv_scores.predictions)
@@ -107,7 +107,8 @@ def infer_posterior(
     probabilities = rows_normalized(probabilities)
     confusions = []
     if judged.any() and not votes.is_crowd:  # other votes tell which is right where the features cannot
-        confusions = find_confusions(cv_scores.at(judged), (probabilities * cells[:, None])[judged], count)
+        blame = probabilities * cells[:, None]
+        confusions = find_confusions(cv_scores.at(judged), blame[judged], weights[judged], count)
     alike = [each for each in confusions if each.cause == "alike"]
     for given, other, *_ in alike:  # then looking like the other class is no evidence against a label
         excused = probabilities * ((labels == given)[:, None] & (cv_scores.classes == other))
