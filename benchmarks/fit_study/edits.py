@@ -48,6 +48,16 @@ def copy(image: Image.Image, number: int, rng: np.random.Generator) -> Image.Ima
     ][number]
 
 
+def augmented(image: Image.Image, number: int, rng: np.random.Generator) -> Image.Image:
+    """Tilted by up to 15 degrees, cropped to 70 to 95%, perhaps mirrored, and lit differently, all at once."""
+    tilt, zoom, left, top, mirror, light = rng.random((len(COPIES), 6))[number]
+    size = np.array(image.size) * (0.7 + 0.25 * zoom)
+    corner = (image.size - size) * (left, top)
+    image = image.rotate(30 * tilt - 15, Image.Resampling.BICUBIC).crop((*corner, *(corner + size)))
+    image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror < 0.5 else image
+    return ImageEnhance.Brightness(image).enhance(0.8 + 0.4 * light)
+
+
 def darker(image: Image.Image, number: int, rng: np.random.Generator) -> Image.Image:
     """As from a camera in poor light: dim, and with sensor noise."""
     pixels = np.asarray(image) * rng.uniform(0.2, 0.4)

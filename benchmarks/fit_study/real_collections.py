@@ -17,10 +17,10 @@ from ssl_toolbox.probe.duplicates import find_leaks
 PHOTOS, FIRST_TEST = 80, 700  # of a set's sample: those that are edited, and the first that is only tested on
 
 
-def small(task: Task, per_class: int) -> Task:
-    """Labelled images alone, with 15% flipped."""
+def small(task: Task, per_class: int, noise: float = 0.15) -> Task:
+    """Labelled images alone, some of them flipped."""
     rows = tasks.few_labels(task, per_class).labeled
-    return tasks.flipped(replace(task, train=task.train[rows], given=task.train.truth[rows]), 0.15)
+    return tasks.flipped(replace(task, train=task.train[rows], given=task.train.truth[rows]), noise)
 
 
 def flipped_to_next(task: Task, rate: float) -> Task:
@@ -37,10 +37,10 @@ def clips(images: ImageSet, scratch: Path, seed: int, per_class: int, grouped: b
     return replace(task, groups=np.arange(len(task.train)) // edits.FRAMES if grouped else None)
 
 
-def copies(images: ImageSet, scratch: Path, seed: int) -> Task:
-    """Six photos a class, each as five copies. The test images are other photos, re-saved as those are."""
-    made = edits.edited(images[:PHOTOS], edits.copy, len(edits.COPIES), scratch)
-    return _some_photos(made, len(edits.COPIES), edits.edited(images[FIRST_TEST:], edits.copy, 1, scratch), seed, 6)
+def copies(images: ImageSet, scratch: Path, seed: int, edit: edits.Edit = edits.copy) -> Task:
+    """Six photos a class, each as five copies. The test images are a copy each of other photos."""
+    made = edits.edited(images[:PHOTOS], edit, len(edits.COPIES), scratch)
+    return _some_photos(made, len(edits.COPIES), edits.edited(images[FIRST_TEST:], edit, 1, scratch), seed, 6)
 
 
 def _some_photos(made: ImageSet, each: int, test: ImageSet, seed: int, per_class: int) -> Task:

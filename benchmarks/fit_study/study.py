@@ -11,7 +11,7 @@ from typing import Any
 
 from image_sets import FOLDERS, cifar, sample
 
-from fit_study import ours, peers, real_collections, refit, tasks
+from fit_study import edits, ours, peers, real_collections, refit, tasks
 from fit_study.ablation import STAGES
 from fit_study.scores import figures_of
 from fit_study.tasks import Task
@@ -45,7 +45,9 @@ class Study:
         yield from self._run("ours", "45% to the next class")
 
     def intervals(self) -> Records:
-        return self._run("probe ours", "bursts", "copies", "few groups", "half unnamed", "before drift", "drift")
+        return self._run(
+            "probe ours", "bursts", "copies", "augmented", "few groups", "half unnamed", "before drift", "drift"
+        )
 
     def leaks(self) -> Records:
         for name in EDITED:
@@ -114,6 +116,7 @@ class Study:
             "20% flipped": lambda task: tasks.flipped(task, 0.2),
             "10 a class, 15% flipped": lambda task: made.small(task, 10),
             "20 a class, 15% flipped": lambda task: made.small(task, 20),
+            "4 a class, alone": lambda task: made.small(task, 4, 0),
             "45% to the next class": lambda task: made.flipped_to_next(task, 0.45),
             "half unnamed": made.half_unnamed,
             "long tail": made.long_tail,
@@ -123,6 +126,7 @@ class Study:
             "bursts": partial(made.clips, per_class=5, grouped=False),
             "few groups": partial(made.clips, per_class=3, grouped=True),
             "copies": made.copies,
+            "augmented": partial(made.copies, edit=edits.augmented),
             "before drift": lambda *arguments: made.drift(*arguments)[0],
             "drift": lambda *arguments: made.drift(*arguments)[1],
         }

@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     predict = _add_model_command(commands, "predict", "label images with a trained model")
     predict.add_argument("images", nargs="+", metavar="IMAGES", help=IMAGES_HELP)
     predict.add_argument("--out", metavar="FILE.csv", help=ROWS_HELP)
-    predict.add_argument("--top", type=int, default=1, metavar="K", help="give the K likeliest classes")
+    predict.add_argument("--top", type=int, default=1, metavar="K", help="give the K best classes")
     predict.add_argument(
         "--abstain", action="store_true", help="add unknown_score, and give out-of-distribution images no label"
     )

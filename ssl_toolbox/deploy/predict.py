@@ -67,7 +67,7 @@ def predict(
     min_confidence: float = 0.0,
     distributed: bool = False,
 ) -> Predictions:
-    """The likeliest class of each image. A few unreadable images are skipped and named, and more are refused.
+    """The class of each image. A few unreadable images are skipped and named, and more are refused.
 
     A multi-label model gives those above 0.5, joined by ";", and its confidence in that whole set.
 
@@ -124,7 +124,7 @@ def collect(stream: RowStream, target: Path | None) -> Predictions:
 
 
 class PredictionStream:
-    """A `RowStream` of each image's likeliest classes."""
+    """A `RowStream` of each image's best classes."""
 
     def __init__(self, predictor: Predictor, paths: Sequence[str], wanted: Wanted) -> None:
         self.predictor, self.wanted, top = predictor, wanted, wanted.top

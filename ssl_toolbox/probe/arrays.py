@@ -39,6 +39,13 @@ def as_features(values: Any) -> Tensor:
         return torch.from_numpy(array)
 
 
+def as_thumbnails(values: Any, rows: Sized) -> Tensor:
+    pixels = torch.as_tensor(values() if callable(values) else values)
+    if pixels.shape != (len(rows), *[pixels.shape[-1] // 2 * 2] * 2):
+        raise InputError(f"{len(rows)} rows need as many square thumbnails of an even size, not {tuple(pixels.shape)}.")
+    return pixels
+
+
 def checksum(features: Tensor) -> int:
     return zlib.crc32(features.numpy().data)
 

@@ -19,6 +19,7 @@ from ssl_toolbox.probe.arrays import (
     as_labels,
     as_marks,
     as_multi_hot,
+    as_thumbnails,
     as_votes,
     check_finite,
     checksum,
@@ -258,5 +259,6 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         source = (checksum(features), tuple(features.shape), settings, thumbnails is None)
         if self.kept_index_ is None or self.kept_index_[0] != source:
             check_finite(features)
-            self.kept_index_ = source, FeatureIndex(features, *settings, thumbnails() if thumbnails else None)
+            pixels = None if thumbnails is None else as_thumbnails(thumbnails, features)
+            self.kept_index_ = source, FeatureIndex(features, *settings, pixels)
         return self.kept_index_[1]

@@ -17,6 +17,8 @@ _COMPARED, _SAMPLE = 4, 500
 _FEATURE_SHARE, _PIXEL_SHARE, _LONGEST = 0.2, 0.35, 0.5
 # In a long burst all neighbours are duplicates, so a share of the distance to a far one stands in.
 _FAR_QUANTILE, _TIGHT, _TIGHT_PIXELS = 0.15, 0.05, 0.3
+_SURELY, _STANDING_OUT = 0.45, 0.3
+_WARPED_SHARE, _WARPING_GAIN, _TRIED, _AUGMENTED = 0.58, 0.15, 80, 0.08
 _UNRELATED = 0.55  # a distance between thumbnails
 _CHAINED = 1.3  # a needless link costs cross-validation little, and a missing one flatters it
 _BY_CHANCE, _IDENTICAL, _ROUNDING = 1e-4, 1e-4, 5e-7
@@ -60,8 +62,21 @@ class Likeness:
         apart, width = thumbnails.distances(rows, others), distances.shape[1]
         far = thumbnails.distances(sample, sample.roll(1)[:, None]).quantile(_FAR_QUANTILE)
         by_features = distances.maximum(apart[:, :width] / _UNRELATED).where(distances * self._radius > _IDENTICAL, 0)
-        apart /= _PIXEL_SHARE * apart[:, -1:].maximum(_TIGHT_PIXELS * far).clamp_min(_IDENTICAL)
-        return others, torch.cat([apart[:, :width].minimum(by_features), apart[:, width:]], 1)
+        least = (_TIGHT_PIXELS * far).clamp_min(_IDENTICAL)
+        ratios = apart / (_PIXEL_SHARE * apart[:, -1:].maximum(least))
+        # Photos of a uniform subject are all alike. One that hardly stands out from the next few is only chained.
+        ratios[(ratios > _SURELY) & (apart > _STANDING_OUT * apart[:, :width].amax(1, keepdim=True)) & (ratios < 1)] = 1
+        ratios[:, :width] = ratios[:, :width].minimum(by_features)
+
+        def warped(some: Tensor, count: int) -> Tensor:
+            found = thumbnails.warped_distances(rows[some], others[some][:, [*range(count), -1]])
+            shares = found[:, :-1] / (_WARPED_SHARE * found[:, -1:].maximum(least))
+            return shares.where(found[:, :-1] < apart[some, :count] - _WARPING_GAIN, torch.inf)
+
+        order = torch.randperm(len(rows), generator=self._generator)
+        if (warped(order[:_TRIED], min(width, 2)) < 1).any(1).float().mean() > _AUGMENTED:  # then it is worth the time
+            ratios[order, :width] = ratios[order, :width].minimum(warped(order, width))
+        return others, ratios
 
     def clusters(self, found: Neighbors) -> tuple[Tensor, Tensor]:
         """For each row, the first of its near-duplicates; and the first that any chain of close pairs leads to."""

@@ -13,7 +13,7 @@ from ssl_toolbox.probe.ood import Misfit
 
 _BANDS, _BARS = (0.5, 0.7, 0.85, 0.95), (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _PRESUMED_CALIBRATED = 20  # imagined labels in each band of confidence
-_MISJUDGED, _OVERLOOKED = 0.1, 0.25  # by these shares of themselves, the noise rate and the misfit may be off
+_MISJUDGED, _OVERLOOKED = 0.1, 0.5  # by these shares of themselves, the noise rate and the misfit may be off
 _FEWEST_LABELS, _WEAK = 5, 0.4  # the latter is an error rate
 
 
@@ -162,7 +162,7 @@ class CVScorer:
         unknown, unlike = Misfit() if balanced else self.misfit
         scored = len(self.cv_groups[self.scored].unique()) / len(self.cv_groups.unique())
         low = lows[1] * (1 - unlike * (1 + _OVERLOOKED)) * scored
-        bounds = readings[0] * (1 - unknown) - (unlike - unknown) * (1 - value), low, highs[2]
+        bounds = readings[0] * (1 - (unknown + unlike) / 2), low, highs[2]
         return _percent(*(round(float(bound.clamp(0, 1)), 6) for bound in bounds))
 
     def _strata(self, classes: Tensor, balanced: bool) -> Tensor:

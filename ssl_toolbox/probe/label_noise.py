@@ -18,7 +18,7 @@ from ssl_toolbox.probe.votes import Votes, rows_normalized
 
 _FEWEST_GROUPS, _DOUBT_OF_GROUPS = 3, 0.75
 _LOWEST_BAR, _UNRESOLVED_SHARE = 0.15, 0.05
-_HIDDEN = 2  # wrong labels that make the same mistake, and so in a small set vouch for each other
+_HIDDEN = 2  # wrong labels that look right, which in a small set lower the bar
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ def infer_posterior(
     """For the examples' labels, which count as evidence by `weights` at most. `confirmed` ones are right."""
     labels, groups, count = examples.labels, examples.cv_groups, examples.num_classes
     # A class with next to no other examples cannot be recognised out of sample, which says nothing of its labels.
-    judged = (groups_per_class(labels, groups, count) >= _FEWEST_GROUPS)[labels]
+    sizes = groups_per_class(labels, groups, count)[labels]
+    judged = sizes >= _FEWEST_GROUPS
     testable = len(labels[judged].unique()) > 1
     informative = not testable or beats_chance(labels[judged], (cv_scores.predictions == labels)[judged])
     judged &= testable and informative
@@ -104,6 +105,9 @@ def infer_posterior(
     disagreement = cluster_weights((groups * count + labels) * count + cv_scores.predictions)
     probabilities = noise.probabilities.clone()
     probabilities[:, 1:] *= (disagreement ** (_DOUBT_OF_GROUPS * cells / disagreement))[:, None]
+    # In a small class, two labels with the same mistake vouch for each other, so about one error in its size hides.
+    hidden = (1 - noise.transitions.diagonal()[labels]) / sizes * ~sure
+    probabilities[:, 1:] += (probabilities[:, 0] * hidden / (probabilities.shape[1] - 1))[:, None]
     probabilities = rows_normalized(probabilities)
     confusions = []
     if judged.any() and not votes.is_crowd:  # other votes tell which is right where the features cannot

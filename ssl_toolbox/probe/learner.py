@@ -106,10 +106,9 @@ class Learner:
         tried = problem.unlabeled_weight and can_score and (len(rows) < len(problem.labels) or self._many)
         if tried and not self._keeps("unlabeled", fit, plain := self._ridge(self.weights, False)):
             fit, noise = plain, self._judged(plain)[1]
-        best = torch.cat(
-            [fit.scores(chunk).amax(1) for chunk in index.all_points(self.layer_weights).split(CHUNK_ROWS)]
-        )
-        self.best_scores = best.index_copy_(0, rows, fit.cv_scores.scores.amax(1))
+        chunks = index.all_points(self.layer_weights).split(CHUNK_ROWS)
+        self.best_scores = torch.cat([torch.addmm(fit.bias, chunk, fit.weight).amax(1) for chunk in chunks])
+        self.best_scores[rows] = fit.cv_scores.scores.amax(1)
         self._fit: Ridge | Logistic = fit
         may_pay = self._many and can_score and len(rows) * count <= _MOST_LOGITS
         if may_pay and self._gain(logistic := Logistic(fit), fit).low > 0:
@@ -161,8 +160,10 @@ class Learner:
         return strict if strict.surprise + 2 * _MARGIN < usual.surprise else usual
 
     def _variances(self, layer_weights: LayerWeights, smooth: bool = True) -> Tensor:
+        # A small graph of labelled samples alone parts those far better than it does new ones.
+        trust = 1.0 if self._many else 1 - 0.9 * (len(self._rows) / len(self._problem.labels)) ** 2
         prior = self._problem.feature_index.graph_priors[layer_weights]
-        return prior.variances(smooth * self._problem.unlabeled_weight, self._many)
+        return prior.variances(smooth * trust * self._problem.unlabeled_weight, self._many)
 
     def _examples(self, points: Tensor, weights: Tensor) -> Examples:
         """The first of the labelled samples, as many as there are `points`."""

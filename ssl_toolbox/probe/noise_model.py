@@ -48,8 +48,9 @@ class NoiseModel:
         self._fit(classes[:, first], scores[:, first], votes.at(first), sure[first], weights[first], reviews)
         parts = (self._joint(classes[:, part], votes.at(part), sure[part])[1].sum(1) for part in (first, *others))
         self.chances = torch.cat(list(parts), 1).T
-        evidence = self._logits(classes, scores)[:-1].T + self.chances.log()
-        self.probabilities = (evidence / (crowd.temperature if crowd else 1)).softmax(1)
+        # So many labels cannot prove the classifier surer than the rule of succession allows.
+        seen = self._logits(classes, scores)[:-1].T.softmax(1) + 1 / (float(weights.sum()) + 2) / num_classes
+        self.probabilities = ((seen * self.chances).log() / (crowd.temperature if crowd else 1)).softmax(1)
 
     def _fit(self, classes: Tensor, scores: Tensor, votes: Votes, sure: Tensor, weights: Tensor, most: float) -> None:
         """A review has mended at `most` so many errors."""

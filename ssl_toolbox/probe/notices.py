@@ -17,8 +17,8 @@ def notices_of(solution: Solution, classes: Sequence[Any]) -> list[str]:
     if unlike:
         notices.append(
             f"About {unlike:.0%} of the collection is unlike every labelled sample: a class has no name yet, or the "
-            f"data has drifted. The {unknown:.0%} that are called unknown count as errors in the estimate, and its "
-            "interval allows for the others. Label some of the unknown samples."
+            f"data has drifted. The estimate counts the {unknown:.0%} that are called unknown as errors, and half of "
+            "the others. Label some of the unknown samples."
         )
     if not solution.scorer and len(solution.rows) >= 2 * (groups := len(solution.cv_groups[solution.rows].unique())):
         notices.append(

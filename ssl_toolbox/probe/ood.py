@@ -11,7 +11,7 @@ from ssl_toolbox.probe.feature_index import FeatureIndex, Places
 _REFERENCES, _REFERENCES_PER_CLASS, _CHUNK_ROWS = 300, 10, 1024
 _SHARES = (0.6, 0.4, 0.45)  # of a sample's own distance, of its neighbourhood's, and of its neighbours' best scores
 _SPREADS, _LEAST, _FOR_FEW_LABELS = 1.5, 0.1, 1.4  # the margin grows with the labels' spread, which a few understate
-_EVIDENT, _MANY = 11.0, 0.15  # a log-likelihood ratio, and a share of the collection
+_EVIDENT, _MANY = 5.5, 0.15  # a log-likelihood ratio, and a share of the collection
 
 
 class Misfit(NamedTuple):
@@ -68,8 +68,7 @@ def misfit_of(labeled: Tensor, unlabeled: Tensor, unknown: int, independent: int
 def _log_distances(places: Places, references: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
     """Of the squared distance to the closest reference outside the sample's own group, and which that is."""
     keys, distances, closest = places.coordinates[references], [], []
-    for start in range(0, len(groups), _CHUNK_ROWS):
-        part = slice(start, start + _CHUNK_ROWS)
+    for part in torch.arange(len(groups)).split(_CHUNK_ROWS):
         squared = torch.addmm(places.squared_lengths[references], places.coordinates[part], keys.T, alpha=-2)
         best = squared.masked_fill_(groups[part, None] == groups[references], 1e6).min(1)
         distances.append((best.values + places.squared_lengths[part]).clamp(1e-4, 1e6).log())

@@ -31,9 +31,8 @@ class Examples:
         """The weighted products of the inputs with themselves and with the one-hot labels."""
         width = self.points.shape[1] + 1
         gram, class_sums = torch.zeros(width, width).double(), torch.zeros(self.num_classes, width)
-        for start in range(0, len(self.labels), _CHUNK_ROWS):
-            part = slice(start, start + _CHUNK_ROWS)
-            inputs = _with_bias(self.points[part])
+        for part in torch.arange(len(self.labels)).split(_CHUNK_ROWS):
+            inputs = F.pad(self.points[part], (0, 1), value=1.0)
             weighted = inputs * self.weights[part, None]
             gram += weighted.T @ inputs
             class_sums.index_add_(0, self.labels[part], weighted)
@@ -101,8 +100,7 @@ class Ridge:
     The penalty shrinks all scores alike, which changes no answer. They are scaled to fit the labels out of sample.
 
     Attributes:
-        error: the weighted squared error of the cross-validated scores.
-        surprise: that as a negative log-likelihood, in which the same ratio counts for more with more labels.
+        surprise: the cross-validated squared error as a negative log-likelihood, which grows with the labels.
     """
 
     def __init__(self, examples: Examples, variances: Tensor) -> None:
@@ -112,7 +110,7 @@ class Ridge:
         root = torch.linalg.cholesky(precision + 1e-7 * gram.diagonal().diag())  # the sums were rounded
         self._whitening = torch.linalg.solve_triangular(root.float(), torch.eye(len(root)), upper=False).T
         # In whitened coordinates the penalised Gram matrix is the identity.
-        self._solution = _centered(self._whitening.T @ class_sums)
+        self._solution = self._whitening.T @ (class_sums - class_sums.mean(1, keepdim=True))
 
         self._scores = torch.empty(len(examples.labels), examples.num_classes)
         for positions, scores in self._leave_group_out():
@@ -122,14 +120,11 @@ class Ridge:
         energy = float(self._scores.norm(dim=1) ** 2 @ examples.weights)
         self._scale = min(max(agreement / (energy + 1e-12), _SCALES[0]), _SCALES[1])
         of_targets = float(examples.weights.sum()) * (1 - 1 / examples.num_classes)
-        self.error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
-        self.surprise = float(examples.weights.sum()) * math.log(self.error)
+        error = max(of_targets - 2 * self._scale * agreement + self._scale**2 * energy, 1e-6)
+        self.surprise = float(examples.weights.sum()) * math.log(error)
 
         coefficients = self._scale * self._whitening @ self._solution
         self.weight, self.bias = coefficients[:-1], coefficients[-1]
-
-    def scores(self, points: Tensor) -> Tensor:
-        return torch.addmm(self.bias, points, self.weight)
 
     @cached_property
     def cv_scores(self) -> Shortlist:
@@ -143,6 +138,8 @@ class Ridge:
         cells = (examples.cv_groups * examples.num_classes + labels).unique(return_inverse=True)[1]
         missing = cells.bincount(weights)[cells]
         remaining = labels.bincount(weights)[labels] - missing
+        of_others = examples.cv_groups.bincount(weights)[examples.cv_groups] - missing  # those are lighter too
+        missing = (missing - of_others / (examples.num_classes - 1)).clamp_min(0)
         own = self._own + share
         shrinkage = (1 - own @ weights / weights.sum()).clamp(0, 1)  # a score near 1 owes nothing to the weight
         lost = own.clamp_min(0) * shrinkage * (missing / remaining.clamp_min(1e-6)).clamp_max(_MOST_RESTORED)
@@ -181,11 +178,3 @@ def balanced(labels: Tensor, weights: Tensor) -> Tensor:
     """`weights` with the same total, under which all classes weigh the same."""
     scaled = weights / labels.bincount(weights).float().clamp_min(1e-6)[labels]
     return scaled * (weights.sum() / scaled.sum())
-
-
-def _with_bias(points: Tensor) -> Tensor:
-    return F.pad(points, (0, 1), value=1.0)
-
-
-def _centered(columns: Tensor) -> Tensor:
-    return columns - columns.mean(1, keepdim=True)

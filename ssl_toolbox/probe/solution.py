@@ -92,7 +92,8 @@ class Solution:
     @property
     def noise_rate(self) -> float | None:
         """The estimated share of wrong labels. None if too many could not be checked."""
-        return None if any(part.posterior.unresolved for part in self.parts) else float(self.wrong.mean())
+        parts = [part for part in self.parts if not self.multi_label or part.labels.sum() > 2]  # others are too rare
+        return None if not parts or any(part.posterior.unresolved for part in parts) else float(self.wrong.mean())
 
     @cached_property
     def misfit(self) -> Misfit:

@@ -39,10 +39,21 @@ def test_leaks_are_the_copied_test_rows():
     assert find_leaks(torch.cat([train, test]), 200) == {204: 17, 230: 150}
 
 
-def tile(seed):
+def small_copies(images, folder):
+    for number, image in enumerate(images):
+        image.save(folder / f"{number}.png")
+    return thumbnails_of([folder / f"{number}.png" for number in range(len(images))], None)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path / "cache"))
+
+
+def tile(seed, contrast=25):
     """Faint, smooth texture on a common ground, like open sea from above."""
     noise = np.random.default_rng(seed).normal(size=(96, 96))
-    return Image.fromarray((90 + 25 * gaussian_filter(noise, 2) + np.linspace(0, 30, 96)).astype(np.uint8))
+    return Image.fromarray((90 + contrast * gaussian_filter(noise, 2) + np.linspace(0, 30, 96)).astype(np.uint8))
 
 
 def resaved(image):
@@ -53,12 +64,25 @@ def resaved(image):
 EDITS = [resaved, lambda image: image.resize((60, 60)), ImageOps.mirror, lambda image: image.rotate(90)]
 
 
-def test_edited_copies_of_uniform_tiles_are_leaks_and_other_tiles_are_not(tmp_path, monkeypatch):
-    monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path / "cache"))
-    images = [*map(tile, range(130)), *(edit(tile(number)) for number, edit in enumerate(EDITS))]
-    for number, image in enumerate(images):
-        image.save(tmp_path / f"{number}.png")
-    pixels = thumbnails_of([tmp_path / f"{number}.png" for number in range(134)], None)
+def test_edited_copies_of_uniform_tiles_are_leaks_and_other_tiles_are_not(tmp_path):
+    pixels = small_copies([*map(tile, range(130)), *(edit(tile(n)) for n, edit in enumerate(EDITS))], tmp_path)
     features = blobs([134])[0]  # which know nothing of the copies
     assert find_leaks(features, 100, pixels) == {130: 0, 131: 1, 132: 2, 133: 3}
     assert FeatureIndex(features, pixels=pixels).duplicate_of.tolist() == [*range(130), 0, 1, 2, 3]
+
+
+def test_copies_that_are_tilted_cropped_and_mirrored_at_once_form_a_chain_for_each_picture(tmp_path):
+    def augmented(image, draw):
+        left, top = draw.uniform(4, 16, 2)
+        side = draw.uniform(66, 80)
+        image = image.rotate(draw.uniform(-10, 10), Image.Resampling.BICUBIC).crop((left, top, left + side, top + side))
+        return ImageOps.mirror(image) if draw.random() < 0.5 else image
+
+    draw = np.random.default_rng(0)
+    pixels = small_copies([augmented(tile(number // 3, 200), draw) for number in range(90)], tmp_path)
+    # A backbone finds such copies near each other, but not much nearer than other pictures.
+    features = blobs([30])[0].repeat_interleave(3, 0) + 0.9 * torch.randn(90, 48, generator=rng(1))
+    assert len(FeatureIndex(features).chains.unique()) > 85
+    chains = FeatureIndex(features, pixels=pixels).chains
+    assert (chains // 3 == torch.arange(90) // 3).all()
+    assert len(chains.unique()) <= 33

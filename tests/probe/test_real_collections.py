@@ -126,3 +126,26 @@ def test_memory_follows_the_number_of_votes():
         assert (FeatureClassifier().fit(features, classes=range(3), votes=votes).consensus()[0] == truth.numpy()).all()
     largest = max(event.self_cpu_memory_usage for event in profile.events())
     assert largest < 3000 * 2000 * 8, "that is one table of samples by votes"
+
+
+def test_rows_that_are_each_given_under_both_labels_are_not_predicted():
+    features, truth = blobs([20, 20])
+    estimate = FeatureClassifier().fit(features.repeat(2, 1), torch.cat([truth, 1 - truth])).estimate()
+    assert estimate.accuracy.value < 60
+
+
+def test_twenty_labels_prove_no_label_right_or_wrong_for_certain():
+    features, truth = blobs([10, 10], draw=1)
+    classifier = FeatureClassifier().fit(features, flipped(truth, 3, 1))
+    assert [0.5 < issue.score < 0.98 for issue in classifier.label_issues()] == [True] * 3
+    assert classifier.estimate().accuracy.value < 99.5
+
+
+def test_a_label_that_no_sample_has_leaves_the_noise_rate_of_the_others_known():
+    features, truth = blobs([30, 30])
+    assert FeatureClassifier().fit(features, torch.eye(3).long()[truth]).noise_rate_ < 0.05
+
+
+def test_thumbnails_of_the_wrong_number_are_named():
+    with pytest.raises(ValueError, match="40 rows need as many square thumbnails"):
+        FeatureClassifier().fit(*blobs([20, 20]), thumbnails=np.zeros((5, 32, 32)))

@@ -48,10 +48,13 @@ def test_held_out_scores_equal_a_fit_without_the_whole_unit(kind):
         expected[inside] = reference_scores(examples, variances, ~inside.numpy())[inside]
 
     ridge = Ridge(examples, variances)
-    factor = assert_proportional(ridge.scores(examples.points), reference_scores(examples, variances, ROWS.numpy()))
+    fitted = examples.points @ ridge.weight + ridge.bias
+    factor = assert_proportional(fitted, reference_scores(examples, variances, ROWS.numpy()))
     expected = factor * expected
     errors = (expected - (torch.eye(3)[examples.labels] - 1 / 3)).square().sum(1)
-    assert ridge.error == pytest.approx(float(errors @ examples.weights), rel=1e-3)
+    assert np.exp(ridge.surprise / float(examples.weights.sum())) == pytest.approx(
+        float(errors @ examples.weights), rel=1e-3
+    )
 
     # Only the given class, which stands first, gets something back for its missing weight.
     listed, scores = expected.gather(1, ridge.cv_scores.classes), ridge.cv_scores.scores[:, :-1]
