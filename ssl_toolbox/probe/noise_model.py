@@ -12,7 +12,7 @@ from ssl_toolbox.probe.votes import Crowd, Votes, rows_normalized
 _ROUNDS, _SETTLED = 40, 2e-4
 # Imagined labels, so that a few real ones prove neither much noise nor none.
 _PRESUMED_WRONG, _PRESUMED_LABELS = 2.0, 20.0
-_PRECISION = 8.0  # with which the log sharpness and the offsets are held to their usual values
+_STIFFNESS, _PRECISION = 3.0, 8.0  # with which the log sharpness, and the offsets, are held to their usual values
 _OVERLAPPING, _SUREST = 2.5, 8.0
 
 
@@ -90,8 +90,8 @@ class NoiseModel:
         """A Newton step for the log sharpness, and one for the offsets."""
         count, expected = len(self.offsets), predicted * truth.sum(0)
         deviations = self.sharpness * (scores - (predicted * scores).sum(0))
-        slope = (truth * deviations[:-1]).sum() - _PRECISION * math.log(self.sharpness / usual_sharpness(count))
-        self.sharpness *= float((slope / ((expected * deviations.square()).sum() + _PRECISION)).clamp(-0.5, 0.5).exp())
+        slope = (truth * deviations[:-1]).sum() - _STIFFNESS * math.log(self.sharpness / usual_sharpness(count))
+        self.sharpness *= float((slope / ((expected * deviations.square()).sum() + _STIFFNESS)).clamp(-0.5, 0.5).exp())
 
         unlisted = expected[-1].sum() * (self.offsets + self.shares.log()).softmax(0)
         slopes, curvatures = (
