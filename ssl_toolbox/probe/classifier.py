@@ -56,7 +56,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         widths: if `X` holds several layers of a backbone side by side, the columns of each, shallowest first.
-        clean: weigh each suspect label by the probability that it is right.
+        clean: weigh each label by the probability that it is right.
         unlabeled_weight: how far to trust the clusters of all samples, labelled or not; 0 learns from labels alone.
         balance: 1 lets `predict` help rare classes, for balanced accuracy. 0 aims at plain accuracy.
         neighbors: the edges that each sample adds to the graph.

@@ -56,11 +56,6 @@ class LabelPosterior:
         return worth_a_look(self.wrong)
 
     @property
-    def weights(self) -> Tensor:
-        """Only flagged labels are discounted, or a rare class would lose those that lie near a common one."""
-        return self.right.where(self.flagged, 1)
-
-    @property
     def consensus(self) -> tuple[Tensor, Tensor]:
         """The likeliest class, and its probability."""
         best = self.probabilities.max(1, keepdim=True)

@@ -98,10 +98,10 @@ class Learner:
         fit = self._ridge(self._single)
         self.posterior, noise = self._judged(fit)
         if self.posterior.flagged.any():  # a model that discounts the suspects finds them better
-            cleaned = self._ridge(weights := self._single * self.posterior.weights)
+            cleaned = self._ridge(weights := self._single * self.posterior.right)
             self.posterior, cleaned_noise = self._judged(cleaned)
             if self.posterior.confusions:  # whose labels are kept after all
-                cleaned = self._ridge(weights := self._single * self.posterior.weights)
+                cleaned = self._ridge(weights := self._single * self.posterior.right)
                 cleaned_noise = self._judged(cleaned)[1]
             if problem.clean and self._keeps("cleaning", cleaned, fit):
                 fit, noise, self.weights = cleaned, cleaned_noise, weights

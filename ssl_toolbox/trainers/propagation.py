@@ -36,7 +36,7 @@ class Propagation(Trainer):
     that are already good: those of a pretrained backbone, frozen or not.
 
     Args:
-        clean: weigh each suspect label by the probability that it is right, judged out of sample.
+        clean: weigh each label by the probability that it is right, judged out of sample.
         propagate: learn from the unlabelled samples that resemble a class.
         interval: steps between computations of the targets. By default they are computed once, before training.
         neighbors: the edges that each sample adds to the graph.

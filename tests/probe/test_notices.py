@@ -40,15 +40,17 @@ def test_two_names_for_one_class_are_named_and_not_flagged():
 
 
 def test_a_rare_lookalike_class_is_not_cleaned_away():
-    generator, truth = rng(), torch.arange(4).repeat_interleave(torch.tensor([400, 400, 400, 12]))
-    centers = 0.8 * torch.randn(4, 32, generator=generator)
-    centers[3] = centers[0] + 2 * F.normalize(torch.randn(32, generator=generator), dim=0)
-    features = centers[truth] + torch.randn(len(truth), 32, generator=generator)
-    rare = centers[3] + torch.randn(500, 32, generator=generator), [3] * 500
-    classifier = FeatureClassifier().fit(features, truth)
-    assert flagged_by(classifier)[truth == 3].sum() <= 2
-    assert classifier.score(*rare) >= FeatureClassifier(clean=False).fit(features, truth).score(*rare) - 0.05
-    assert classifier.score(*rare) > 0.4
+    figures, truth = [], torch.arange(4).repeat_interleave(torch.tensor([400, 400, 400, 12]))
+    for generator in map(rng, range(0, 800, 100)):
+        centers = 0.8 * torch.randn(4, 32, generator=generator)
+        centers[3] = centers[0] + 2 * F.normalize(torch.randn(32, generator=generator), dim=0)
+        features = centers[truth] + torch.randn(len(truth), 32, generator=generator)
+        rare = centers[3] + torch.randn(500, 32, generator=generator), [3] * 500
+        cleaned, plain = (FeatureClassifier(clean=clean).fit(features, truth) for clean in (True, False))
+        figures.append([flagged_by(cleaned)[truth == 3].sum(), cleaned.score(*rare), plain.score(*rare)])
+    flagged, recall, without_cleaning = np.mean(figures, 0)
+    assert flagged <= 1
+    assert recall > max(0.4, without_cleaning - 0.04)
 
 
 def test_nearly_half_of_each_class_labelled_as_the_next_is_said_to_be_unresolved():
