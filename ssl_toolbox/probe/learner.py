@@ -114,7 +114,7 @@ class Learner:
         self.best_scores[rows] = fit.cv_scores.scores.amax(1)
         self._fit: Ridge | Logistic = fit
         may_pay = self._many and can_score and len(rows) * count <= _MOST_LOGITS
-        if may_pay and self._gain(logistic := Logistic(fit), fit).low > 0:
+        if may_pay and sum(self._gain(logistic := Logistic(fit), fit)[:2]) > 0:  # it leads by a standard error
             self._fit, noise = logistic, self._judged(logistic)[1]  # it has fitted some noise, so it finds less
         self._noise = noise
 
