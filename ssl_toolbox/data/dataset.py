@@ -25,6 +25,7 @@ from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.protocols import LongTail, with_unknown_classes
 from ssl_toolbox.data.renaming import renamed
 from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
+from ssl_toolbox.data.sources.pipelines import ImageFormat
 from ssl_toolbox.data.splits import balanced_split, covering_split, label_repeats, long_tail_mask, validation_mask
 from ssl_toolbox.data.tables.corrections import correct_samples
 from ssl_toolbox.data.tables.paths import Files
@@ -154,6 +155,7 @@ def build_dataset(
     encoder: Callable[[], ImageEncoder] | None = None,
     needs_labels: bool = True,
     checkpoint: Mapping[str, Any] | None = None,
+    takes: ImageFormat | None = None,
 ) -> Data:
     """Builds a config's `data` section. The split depends on `seed` alone.
 
@@ -162,6 +164,7 @@ def build_dataset(
             It is called more than once.
         needs_labels: False lets the split "labeled" be absent.
         checkpoint: that of the model that the data is for. Its pixel range holds, unless the section gives one.
+        takes: what the model takes, which the source's own pipelines then give.
     """
     if not isinstance(cfg, Mapping):
         raise ConfigError(f"got {cfg!r}, but it should be a dict with a 'type'.", "data")
@@ -173,6 +176,7 @@ def build_dataset(
         "check_images": not settings.cache_features,
         "corrections": settings.corrections or (),
     }
+    context |= {"image_size": takes.size} if takes and takes.size else {}
     with keys_under("data"):
         batch_size = settings.batch_over(world_size)
         source = DATASETS.build(own_keys, siblings=_COMMON_KEYS, **context)
@@ -209,6 +213,10 @@ def build_dataset(
         reading = Reading((backbone := encoder()).image_size, settings.squash_beyond, pixel_range)
         source = encoded(source, encoder, reading, settings.feature_precision == "auto")
         described = {"pipeline": encoder_pipeline(backbone, settings.squash_beyond), "mode": "RGB", "size": None}
+    elif takes and (images := describe_preprocessing(source.train, []))["mode"]:
+        is_sized = "image_size" in signature_of(DATASETS.lookup(cfg["type"])).parameters
+        size = [takes.size] * 2 if takes.size and is_sized else images["size"]
+        source = replace(source, pipelines=takes.adapted(source.pipelines, size, images["mode"] == "L"))
     data = _split(source, settings, batch_size, eval_step, seed)
     unscored = {name: len(data.unreadable.keys() & names) for name, names in listed.items() if data.unreadable}
     return replace(data, preprocessing=(described or data.preprocessing) | scaling, unscored=unscored)

@@ -76,18 +76,21 @@ def label_repeats(num_labeled: int, batch_size: int, eval_step: int, expand_labe
     return -(-batch_size * eval_step // num_labeled) if expand_labels or num_labeled < batch_size else 1
 
 
-def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, groups: Tensor | None = None) -> Tensor:
+def validation_mask(
+    labels: Tensor, num_classes: int, size: float, seed: int, groups: Tensor | None = None, split: str = "val"
+) -> Tensor:
     """Holds out `size` labelled samples (a share, if below 1) in the classes' proportions, emptying no class.
 
     With `groups`, whole groups are held out until there are at least that many.
     """
     turn, total = _turns(labels, num_classes, generator_for(seed, "validation")), int(is_known(labels).sum())
+    purpose = "validation" if split == "val" else "the test"
     wanted, available = round(size * total if size < 1 else size), int(turn.isfinite().sum())
     if not 0 < wanted <= available:
         raise ConfigError(
-            f"this would take {wanted} of {total} labelled samples for validation. "
+            f"this would take {wanted} of {total} labelled samples for {purpose}. "
             f"Between 1 and {available} leaves every class something to train on.",
-            "val_size",
+            f"{split}_size",
         )
     # A group queues where its first sample does, and never if it holds a sample that must stay.
     group = torch.arange(len(labels)) if groups is None else groups.unique(return_inverse=True)[1]
@@ -95,7 +98,7 @@ def validation_mask(labels: Tensor, num_classes: int, size: float, seed: int, gr
     queue[group[turn.isinf()]] = torch.inf
     order = queue.argsort(stable=True)[: int(queue.isfinite().sum())]
     if not len(order):
-        raise ConfigError("no group can go to validation without emptying a class. Remove this key.", "val_size")
+        raise ConfigError(f"no group can go to {purpose} without emptying a class. Remove this key.", f"{split}_size")
     enough = int((torch.bincount(group)[order].cumsum(0) < wanted).sum()) + 1
     return torch.isin(group, order[:enough])
 

@@ -24,12 +24,12 @@ from ssl_toolbox.data.loading import Request
 from ssl_toolbox.data.stream import Stream
 from ssl_toolbox.engine.checkpointing.spot_check import SpotCheck
 from ssl_toolbox.engine.checks import label_form, partial_logits
-from ssl_toolbox.engine.checks.normalization import check_normalization
 from ssl_toolbox.engine.checks.plugins import check_rebuildable, layout_of, possible_targets
 from ssl_toolbox.engine.class_means import init_head_from_means
 from ssl_toolbox.engine.evaluation import TWO_SETS, Evaluation, evaluating
 from ssl_toolbox.engine.hardware.device import place, with_sync_batch_norm
 from ssl_toolbox.engine.hardware.precision import Precision
+from ssl_toolbox.engine.input_format import check_normalization, format_for
 from ssl_toolbox.engine.teacher.building import load_teacher
 from ssl_toolbox.evaluation.sets import OWN
 from ssl_toolbox.models import Network, build_model, context_for, load_pretrained
@@ -65,7 +65,7 @@ class Experiment:
         self.device, self.resuming = device, bool(resuming)
         self._resumed = resumed_context(resuming, cfg) if isinstance(resuming, dict) else {}
         self.machinery = Machinery(cfg, device)
-        train = self.settings.train
+        train, checkpoint = self.settings.train, resuming if isinstance(resuming, dict) else None
         with seeded(derive_seed(self.seed, "build")), noting_lookups() as asked:
             self.data = build_dataset(
                 cfg["data"],
@@ -73,7 +73,8 @@ class Experiment:
                 world_size=collectives.world_size(),
                 eval_step=train.eval_interval,
                 encoder=cache(self._whole_encoder),
-                checkpoint=resuming if isinstance(resuming, dict) else None,
+                checkpoint=checkpoint,
+                takes=format_for(cfg, checkpoint),
             )
             self.evaluation = Evaluation(self.data, self.settings.evaluation, device)
             self.trainer = build_trainer(

@@ -15,6 +15,7 @@ from ssl_toolbox.core.errors import ConfigError, DataError, UserError
 from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.data.preprocessing import Preprocessing
+from ssl_toolbox.engine.input_format import format_for
 from ssl_toolbox.experiments.checkpoints import opened
 from ssl_toolbox.models import Network, build_model, context_for
 from ssl_toolbox.models.ensemble import members_of
@@ -75,7 +76,7 @@ def count(
 def _from_data(config: Mapping[str, Any]) -> tuple[tuple[int, ...], int]:
     section = {key: value for key, value in config["data"].items() if key != "cache_features"}
     try:
-        data = build_dataset(section, config["seed"] or 0)
+        data = build_dataset(section, config["seed"] or 0, takes=format_for({**config, "data": section}))
     except DataError as error:
         raise DataError(f"{error} To count without the data, give --input-shape and --num-classes.") from error
     example = Preprocessing(**data.preprocessing)([data.splits["labeled"].input(0)], torch.device("cpu"))

@@ -16,6 +16,7 @@ from ssl_toolbox.engine.checkpointing.run_folder import CONFIG, RunFolder
 from ssl_toolbox.engine.evaluation import Evaluation
 from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.input_format import format_for
 from ssl_toolbox.engine.logging.journal import format_figures
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
@@ -39,7 +40,13 @@ def evaluate(
         require_replacements(stored, ["datasets", "evaluators"])
         with configured_device(config["train"]) as device, collectives.process_group(device):
             network = place(stored_network(stored, config), device)
-            data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network), checkpoint=stored)
+            data = build_dataset(
+                config["data"],
+                config["seed"],
+                encoder=lambda: encoder_of(network),
+                checkpoint=stored,
+                takes=format_for(config, stored),
+            )
             if data.multi_label != is_multi_label(stored):
                 several, one = ("data", "model") if data.multi_label else ("model", "data")
                 raise DataError(f"the {several} is multi-label, but the {one} is not. Check data.multi_label.")

@@ -25,6 +25,7 @@ from ssl_toolbox.data.samples import is_known
 from ssl_toolbox.data.tables.spreadsheets import printable
 from ssl_toolbox.engine.hardware.device import place
 from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.input_format import format_for
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
 from ssl_toolbox.losses.binary import BinaryCrossEntropy
@@ -65,7 +66,13 @@ def dump(
         configured_device(config["train"]) as device,
     ):
         network = place(_one_of(stored_network(stored, config)), device)
-        data = build_dataset(config["data"], config["seed"], encoder=lambda: encoder_of(network), checkpoint=stored)
+        data = build_dataset(
+            config["data"],
+            config["seed"],
+            encoder=lambda: encoder_of(network),
+            checkpoint=stored,
+            takes=format_for(config, stored),
+        )
         if split not in data.splits:
             raise ConfigError(f"the data has no '{split}' samples. {suggest(split, data.splits)}", "--split")
         own_identities = data.unseen_test_classes and split in ("val", "test")

@@ -7,7 +7,7 @@ from typing import Any
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
-from ssl_toolbox.core.config.bounds import NonNegative
+from ssl_toolbox.core.config.bounds import NonNegative, Positive
 from ssl_toolbox.core.errors import ConfigError, first_few, nearest, suggest
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ def parameter_groups(
     lr_multipliers: dict[str, NonNegative] | None = None,
     decay_multipliers: dict[str, NonNegative] | None = None,
     group_settings: dict[str, dict[str, Any]] | None = None,
+    layer_decay: Positive | None = None,
 ) -> list[tuple[dict[str, Any], float, float]]:
     """Each group for the optimizer, with the factors on its learning rate and on its weight decay.
 
@@ -36,7 +37,10 @@ def parameter_groups(
         lr_multipliers: the factor for the names that contain each key. The longest matching key counts.
         decay_multipliers: likewise for the weight decay of parameters that are not exempt.
         group_settings: likewise any keys of the optimizer, and `schedule=False` for settings that never change.
+        layer_decay: a factor on the rate for each block between a parameter and the head (Bao et al., 2022).
     """
+    if layer_decay and not any(hasattr(parameter, "layers_below_head") for _, parameter in named_parameters):
+        raise ConfigError("needs a model of type 'pretrained'. Use lr_multipliers for others.", "layer_decay")
     exemptions = {no_decay} if isinstance(no_decay, str) else set(no_decay)
     names = [name for name, _ in named_parameters]
     by_name = {
@@ -74,9 +78,11 @@ def parameter_groups(
     members_with({}, 1.0, 1.0)
     members_with({}, 1.0, 0.0)
     for name, parameter in named_parameters:
-        rate = _best_match(name, lr_multipliers, 1.0) * getattr(parameter, "lr_multiplier", 1.0)
-        decay = _best_match(name, decay_multipliers, 1.0) * getattr(parameter, "decay_multiplier", 1.0)
-        settings = getattr(parameter, "group_settings", {}) | _best_match(name, group_settings, {})
+        known_as = f"{name} {getattr(parameter, 'adapts', '')}"
+        rate = _best_match(known_as, lr_multipliers, 1.0) * getattr(parameter, "lr_multiplier", 1.0)
+        rate *= (layer_decay or 1) ** getattr(parameter, "layers_below_head", 0)
+        decay = _best_match(known_as, decay_multipliers, 1.0) * getattr(parameter, "decay_multiplier", 1.0)
+        settings = getattr(parameter, "group_settings", {}) | _best_match(known_as, group_settings, {})
         members_with(settings, float(rate), 0.0 if name in exempt else float(decay)).append(parameter)
     return list(groups.values())
 

@@ -17,7 +17,7 @@ from ssl_toolbox.optim.state import adapt_loaded_states, zero_missing_momenta
 
 Groups = list[dict[str, Any]]
 
-_GROUPING_KEYS = ("no_decay", "lr_multipliers", "decay_multipliers", "group_settings")
+_GROUPING_KEYS = ("no_decay", "lr_multipliers", "decay_multipliers", "group_settings", "layer_decay")
 
 
 def build_optimizer(cfg: str | Mapping[str, Any], module: nn.Module | Iterable[tuple[str, nn.Parameter]]) -> Optimizer:

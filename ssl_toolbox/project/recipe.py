@@ -41,7 +41,7 @@ _OF_FLAGS = tuple(
 _OF_LABELS = (
     *(f"data {key}" for key in ("type", "train", "more", "exclude", "drop_leaks", "multi_label", "classes")),
     *(f"data {key}" for key in ("label_map", "rename_classes", "corrections", "noise", "val_size", "imbalance")),
-    *(f"data {key}" for key in ("long_tail", "unknown_classes", "num_labeled")),
+    *(f"data {key}" for key in ("long_tail", "unknown_classes", "num_labeled", "test_size")),
 )
 
 
@@ -152,7 +152,9 @@ def finetuning_recipe(
         recipe["data"].pop(key, None)
     check_training_data(recipe["data"])
     build_trainer(recipe["train"]["trainer"])
-    ungrouped = {key: value for key, value in recipe["optimizer"].items() if key != "lr_multipliers"}
+    ungrouped = {
+        key: value for key, value in recipe["optimizer"].items() if key not in ("lr_multipliers", "layer_decay")
+    }
     build_scheduler(
         recipe["scheduler"], build_optimizer(ungrouped, torch.nn.Linear(1, 1)), recipe["train"]["total_steps"]
     )

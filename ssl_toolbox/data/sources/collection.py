@@ -19,6 +19,7 @@ from ssl_toolbox.data.images.identity import content_key
 from ssl_toolbox.data.samples import Items, Samples, Source
 from ssl_toolbox.data.sources.origins import Split
 from ssl_toolbox.data.sources.pipelines import photo_pipelines
+from ssl_toolbox.data.splits import validation_mask
 from ssl_toolbox.data.tables.corrections import apply_corrections
 from ssl_toolbox.data.tables.paths import Files
 from ssl_toolbox.data.tables.rows import Record, class_indices, class_names, multi_hot, names_in
@@ -67,6 +68,7 @@ def collection_source(
     multi_label: bool = False,
     encoding: str | None = None,
     leaks: Leaks = "refuse",
+    test_size: float | None = None,
 ) -> Source:
     """The source for a "train" split and any of "unlabeled", "val" and "test".
 
@@ -105,6 +107,12 @@ def collection_source(
         source.train.extras |= vote_extras(records, classes, source.annotators)
     if any(record.group for record in records):
         source.train.extras["group"] = group_numbers(records)
+    if test_size:
+        if "test" in splits or unseen_test_classes:
+            raise ConfigError("the data has a test set of its own, or needs one. Remove this key.", "test_size")
+        groups = source.train.extras.get("group")
+        tested = validation_mask(source.train.labels, len(classes), test_size, 0, groups, "test")
+        source.train, source.test = source.train.subset(~tested), source.train.subset(tested)
     for name in ("val", "test"):
         if name in splits:
             setattr(

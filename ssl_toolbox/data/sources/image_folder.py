@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_toolbox.core.config.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import Positive, PositiveInt
 from ssl_toolbox.core.errors import DataError
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
@@ -40,6 +40,7 @@ def image_folder(
     split_column: str | None = None,
     sheet: str | None = None,
     drop_leaks: bool = False,
+    test_size: Positive | None = None,
 ) -> Source:
     """Your own images in a folder per class, with optional unlabeled, val and test folders.
 
@@ -59,6 +60,7 @@ def image_folder(
         exclude: folders, images or tables to leave out.
         label_map: the class that a label in the files stands for. Corrections and `classes` use the new names.
         drop_leaks: take the images and groups of the validation and test sets out of training, rather than refuse them.
+        test_size: the size or share of a test set to take from the labelled images. It is the same for every seed.
 
     The other keys are those of `ImageList`, for a table that lies among the images.
     """
@@ -81,4 +83,5 @@ def image_folder(
         multi_label=multi_label,
         encoding=encoding,
         leaks="drop" if drop_leaks else "refuse",
+        test_size=test_size,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_toolbox.core.config.bounds import PositiveInt
+from ssl_toolbox.core.config.bounds import Positive, PositiveInt
 from ssl_toolbox.core.registry import DATASETS
 from ssl_toolbox.data.samples import Source
 from ssl_toolbox.data.sources.collection import Decoding, collection_source
@@ -39,6 +39,7 @@ def image_list(
     split_column: str | None = None,
     sheet: str | None = None,
     drop_leaks: bool = False,
+    test_size: Positive | None = None,
 ) -> Source:
     """Your own images in `path label` lists, CSV files or a tool's export. An empty label means unlabelled.
 
@@ -72,4 +73,5 @@ def image_list(
         multi_label=multi_label,
         encoding=encoding,
         leaks="drop" if drop_leaks else "refuse",
+        test_size=test_size,
     )

@@ -1,9 +1,34 @@
 """The pipelines that a source proposes when the config gives none. They are plain config entries."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 Specs = list[dict[str, Any]]
+
+
+class ImageFormat(NamedTuple):
+    """What a pretrained model takes. Without a `size`, it takes any size, and grey images too."""
+
+    size: int | None
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def adapted(self, pipelines: Mapping[str, Any], size: Sequence[int] | None, is_grey: bool) -> dict[str, Any]:
+        """A source's `pipelines`, whose views have that `size` if it is known, with their ends replaced."""
+        if is_grey and len(self.mean) == 3 and not self.size:
+            return dict(pipelines)
+        end: Specs = [dict(type="Grayscale", num_output_channels=3)] * (is_grey and len(self.mean) == 3)
+        if self.size and size != [self.size] * 2:
+            end.append(dict(type="Resize", size=[self.size] * 2, interpolation="bicubic"))
+        end += [dict(type="ToTensor"), dict(type="Normalize", mean=list(self.mean), std=list(self.std))]
+
+        def view(steps: Sequence[Any]) -> list[Any]:
+            kinds = (step.get("type") if isinstance(step, Mapping) else step for step in steps)
+            return [
+                step for step, kind in zip(steps, kinds, strict=True) if kind not in ("ToTensor", "Normalize")
+            ] + end
+
+        return {key: view(own) if key == "eval_pipeline" else list(map(view, own)) for key, own in pipelines.items()}
 
 
 def default_pipelines(

@@ -1,7 +1,7 @@
 """FixMatch's strong augmentation."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -24,9 +24,10 @@ _RECOLORINGS: dict[str, Callable[[Tensor, np.ndarray], Tensor]] = {
     "Color": lambda images, level: pixels.saturation(images, 0.05 + 0.09 * level),
     "Contrast": lambda images, level: pixels.contrast(images, 0.05 + 0.09 * level),
     "Sharpness": lambda images, level: pixels.sharpness(images, 0.05 + 0.09 * level),
-    "Posterize": lambda images, level: pixels.posterize(images, 4 + 4 * level // 10),
+    "Posterize": lambda images, level: pixels.posterize(images, (4 + 4 * level // 10).astype(np.int64)),
     "Solarize": lambda images, level: pixels.solarize(images, 256 - 256 * level // 10),
 }
+_COLORFUL = ("AutoContrast", "Color", "Contrast", "Posterize", "Solarize")
 _WARPS = ("Rotate", "ShearX", "ShearY", "TranslateX", "TranslateY")
 OPERATIONS = (*_RECOLORINGS, *_WARPS, "Identity")
 _FIRST_WARP, _IDENTITY = OPERATIONS.index(_WARPS[0]), OPERATIONS.index("Identity")
@@ -44,13 +45,17 @@ class Cutout(BatchTransform):
         self.size, self.fill = size, fill
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        count, _, height, width = image_shape(images)
-        corners = np.maximum(uniform(generator, count, 2) * (height, width) - self.size / 2, 0).astype(np.int64)
-        offsets = np.arange(max(height, width)) - corners[..., None]
-        covered = send((offsets >= 0) & (offsets <= self.size), images).view(torch.uint8)
-        square = (covered[:, :1, :height, None] & covered[:, 1:, None, :width]).view(torch.bool)
-        default = 127 if images.dtype == torch.uint8 else 0
-        return fill_where(square, default if self.fill is None else self.fill, images)
+        return _cut_out(images, np.full(len(images), self.size), self.fill, generator)
+
+
+def _cut_out(images: Tensor, sizes: np.ndarray, fill: Fill | None, generator: torch.Generator) -> Tensor:
+    count, _, height, width = image_shape(images)
+    corners = np.maximum(uniform(generator, count, 2) * (height, width) - sizes[:, None] / 2, 0).astype(np.int64)
+    offsets = np.arange(max(height, width)) - corners[..., None]
+    covered = send((offsets >= 0) & (offsets <= sizes[:, None, None]), images).view(torch.uint8)
+    square = (covered[:, :1, :height, None] & covered[:, 1:, None, :width]).view(torch.bool)
+    default = 127 if images.dtype == torch.uint8 else 0
+    return fill_where(square, default if fill is None else fill, images)
 
 
 @TRANSFORMS.register_module()
@@ -68,17 +73,36 @@ class RandAugmentMC(BatchTransform):
         self.cutout = Cutout(cutout) if cutout else None
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        count, channels, _, _ = image_shape(images)
-        if images.dtype != torch.uint8 or channels not in (1, 3):
-            raise ValueError("it works on 8-bit grey or RGB images. Put it before ToTensor and Normalize.")
-        outcomes = np.array([len(OPERATIONS), self.levels, 2, 2])[:, None]
+        count, outcomes = image_shape(images)[0], np.array([len(OPERATIONS), self.levels, 2, 2])[:, None]
         for operation, level, applied, negative in (uniform(generator, self.n, 4, count) * outcomes).astype(np.int64):
             images = apply_operations(images, np.where(applied, operation, _IDENTITY), level + 1, 1 - 2 * negative)
         return images if self.cutout is None else self.cutout(images, generator)
 
 
+@TRANSFORMS.register_module()
+class RandAugmentUSB(BatchTransform):
+    """RandAugment as the USB benchmark uses it (Wang et al., 2022): `n` operations at any level, then Cutout.
+
+    Every operation that is drawn applies. The Cutout's side is drawn up to half the width. `color=False` leaves out
+    AutoContrast, Color, Contrast, Posterize and Solarize.
+    """
+
+    def __init__(self, n: PositiveInt = 3, color: bool = True) -> None:
+        self.n, self.choices = n, np.array([k for k, name in enumerate(OPERATIONS) if color or name not in _COLORFUL])
+
+    def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        count, channels, _, width = image_shape(images)
+        for choice, level, side in uniform(generator, self.n, 3, count):
+            operation = self.choices[(choice * len(self.choices)).astype(np.int64)]
+            images = apply_operations(images, operation, _MAX_LEVEL * level, np.where(side < 0.5, 1, -1))
+        fill = (125, 123, 114) if channels == 3 else None
+        return _cut_out(images, uniform(generator, count) * width / 2, fill, generator)
+
+
 def apply_operations(images: Tensor, operation: np.ndarray, level: np.ndarray, sign: np.ndarray) -> Tensor:
     """Gives each image its own entry of `OPERATIONS`, at its own level. `sign` is the direction of a warp."""
+    if images.dtype != torch.uint8 or images.shape[1] not in (1, 3):
+        raise ValueError("it works on 8-bit grey or RGB images. Put it before ToTensor and Normalize.")
     choice = np.where(operation == _IDENTITY, -1, np.minimum(operation, _FIRST_WARP))  # all warps share one call
     return apply_by_choice(images, choice, partial(_apply_group, operation, level, sign))
 
@@ -88,14 +112,12 @@ def _apply_group(
 ) -> Tensor:
     if group < _FIRST_WARP:
         return _RECOLORINGS[OPERATIONS[group]](images, level[rows])
-    matrices = _warp_matrices(*images.shape[2:])
-    return warp(images, matrices[operation[rows] - _FIRST_WARP, _MAX_LEVEL + sign[rows] * level[rows]])
+    matrices = _warp_matrices(sign[rows] * level[rows], *images.shape[2:])
+    return warp(images, matrices[operation[rows] - _FIRST_WARP, np.arange(len(images))])
 
 
-@lru_cache(maxsize=16)
-def _warp_matrices(height: int, width: int) -> np.ndarray:
+def _warp_matrices(level: np.ndarray, height: int, width: int) -> np.ndarray:
     """The matrix of each of `_WARPS` at each signed level."""
-    level = np.arange(-_MAX_LEVEL, _MAX_LEVEL + 1)
     matrices = np.tile(np.eye(2, 3), (len(_WARPS), len(level), 1, 1))
     rotate, shear_x, shear_y, translate_x, translate_y = matrices
     rotate[:] = affine_matrices((width / 2, height / 2), -3.0 * level)

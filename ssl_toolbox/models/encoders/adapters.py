@@ -48,6 +48,8 @@ def add_adapters(encoder: Any, settings: LoraSettings) -> None:
     for (name, layer), adapted in zip(layers.items(), wrapped, strict=True):
         factors = OrderedDict(down=adapted.get_submodule("lora_A.default"), up=adapted.get_submodule("lora_B.default"))
         encoder.adapters[name.replace(".", "/")] = nn.Sequential(factors)
+        for factor in factors.values():  # the optimizer treats it as the weight that it adds to
+            vars(factor.weight).update(vars(layer.weight), adapts=f"encoder.model.{paths[layer]}.weight")
         _pose_as(adapted, layer)
         encoder.model.set_submodule(paths[layer], adapted)
 

@@ -25,7 +25,9 @@ _OFFLINE_REMEDY = (
 )
 
 
-def load_encoder(name: str | Path, image_size: int | None = None, fetch_weights: bool = True) -> Encoder:
+def load_encoder(
+    name: str | Path, image_size: int | None = None, fetch_weights: bool = True, drop_path: float | None = None
+) -> Encoder:
     """The backbone called `name`, for square images of side `image_size` (by default its native size).
 
     Args:
@@ -33,16 +35,25 @@ def load_encoder(name: str | Path, image_size: int | None = None, fetch_weights:
             `timm/resnet18.a1_in1k`), or a folder with the `config.json` and the weights of either kind. The first
             two may end in `@` and a branch, tag or commit, and may begin with timm's `hf-hub:`.
         fetch_weights: False leaves the weights random, and reads at most the model's description.
+        drop_path: replaces its rate of stochastic depth.
     """
     if image_size is not None and image_size < 1:
         raise ConfigError(f"got {image_size}, but it should be greater than 0.", "image_size")
     with _fetching(name) as origin:
         architecture, weights = describe(origin)
         architecture["image_size"] = image_size or architecture["native_size"]
+        if drop_path is not None:
+            _set_drop_path(architecture, drop_path)
         encoder = _build(architecture, weights if fetch_weights else None)
         if fetch_weights and (commit := _commit_of(weights, encoder)):
             encoder.architecture["revision"] = commit
         return encoder
+
+
+def describe_backbone(name: str | Path) -> dict[str, Any]:
+    """Its `native_size`, `mean` and `std`, among other things, without building it."""
+    with _fetching(name) as origin:
+        return describe(origin)[0]
 
 
 def reload_encoder(name: str | Path, architecture: Mapping[str, Any]) -> Encoder:
@@ -76,6 +87,17 @@ def _fetching(name: str | Path) -> Iterator[Origin]:
         remedy = FOLDER_REMEDY if origin.is_folder else _OFFLINE_REMEDY
         reason = hub_refusal(error) or f"{first_line(error)}. {remedy}"
         raise ConfigError(f"cannot load the backbone '{name}': {reason}") from error
+
+
+def _set_drop_path(architecture: dict[str, Any], rate: float) -> None:
+    if architecture["library"] == "timm":
+        architecture["arguments"] = architecture["arguments"] | {"drop_path_rate": rate}
+        return
+    from transformers import AutoConfig
+
+    if not hasattr(AutoConfig.for_model(architecture["config"]["model_type"]), "drop_path_rate"):
+        raise ConfigError("transformers has none for this backbone. Use its timm version, or remove this.", "drop_path")
+    architecture["config"]["drop_path_rate"] = rate
 
 
 def _commit_of(weights: Origin, encoder: Encoder) -> str | None:

@@ -267,3 +267,16 @@ def test_noise_is_on_the_unit_scale_and_clips_floats_only_when_asked():
     assert (images.mean(), images.std()) == pytest.approx((128, 25.5), abs=0.7)
     assert ours("GaussianNoise", torch.full((1, 1, 32, 32), 255, dtype=torch.uint8), sigma=0.1).min() > 128
     assert ours("GaussianNoise", torch.zeros(50, 50), sigma=1, clip=True).aminmax() == (0, 1)
+
+
+@pytest.mark.parametrize(("color", "choices"), [(True, 14), (False, 9)])
+def test_usbs_randaugment_always_applies_what_it_draws_and_cuts_out_up_to_half_the_width(color, choices):
+    image = noise(3, 40, 40) // 2 + 127
+    results = ours("RandAugmentUSB", copies(image, 2000), n=1, color=color)
+    cut = (results == torch.tensor([125, 123, 114], dtype=torch.uint8).view(3, 1, 1)).all(1)
+    unchanged = ((results == image).all(1) | cut).all(2).all(1).float().mean()
+    # Identity, and the few warps and thresholds that are too slight to move a pixel.
+    assert 1 / choices - 0.02 < unchanged < 1 / choices + 0.06
+    sides = cut.sum(1).amax(1).float()
+    assert (sides.min(), sides.max()) == (1, 20)
+    assert sides.mean() == pytest.approx(9.8, abs=0.7)
