@@ -40,7 +40,7 @@ def parameter_groups(
         layer_decay: a factor on the rate for each block between a parameter and the head (Bao et al., 2022).
     """
     if layer_decay and not any(hasattr(parameter, "layers_below_head") for _, parameter in named_parameters):
-        raise ConfigError("needs a model of type 'pretrained'. Use lr_multipliers for others.", "layer_decay")
+        raise ConfigError("needs a model of type 'pretrained' or 'timm'. Use lr_multipliers for others.", "layer_decay")
     exemptions = {no_decay} if isinstance(no_decay, str) else set(no_decay)
     names = [name for name, _ in named_parameters]
     by_name = {

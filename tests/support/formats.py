@@ -121,3 +121,12 @@ def _write_cifar_batch(file, images, labels, label_key, **more):
 def _folder(root, name):
     Path(root, name).mkdir(parents=True, exist_ok=True)
     return Path(root, name)
+
+
+def write_medmnist(file, shape=(28, 28)):
+    arrays = {}
+    for name, count in {"train": 9, "val": 3, "test": 6}.items():
+        arrays[f"{name}_images"] = np.random.default_rng(count).integers(256, size=(count, *shape), dtype=np.uint8)
+        arrays[f"{name}_labels"] = (np.arange(count, dtype=np.uint8) % 3)[:, None]
+    np.savez_compressed(file, **arrays)
+    return arrays

@@ -8,6 +8,7 @@ from ssl_toolbox.data.sources import (  # noqa: F401 (they register themselves)
     image_folder,
     image_list,
     landmark_list,
+    medmnist,
     mnist,
     recordio,
     stl10,

@@ -62,6 +62,8 @@ class Timm(TrunkNetwork):
                 trunk: Any = versions.timm_model(name, pretrained, num_classes=0, in_chans=in_channel, **options)
             except (TypeError, AssertionError) as error:
                 raise ConfigError(f"timm's {name} refuses them: {error}. Correct or remove it.", "options") from error
+        if hasattr(trunk, "group_matcher"):
+            _number_layers(trunk)
         self._classifier_name = trunk.pretrained_cfg.get("classifier")
         self._reads_map, self._channels_last = bool(neck), getattr(trunk, "output_fmt", None) == "NHWC"
         if neck:
@@ -112,6 +114,16 @@ class Timm(TrunkNetwork):
         classifier = "classifier" if "classifier.weight" in stored else self._classifier_name
         head = {f"{classifier}.{part}": f"head.{part}" for part in ("weight", "bias")}
         return {name: head.get(name, f"trunk.{name}") for name in stored}
+
+
+def _number_layers(trunk: Any) -> None:
+    """For `optimizer.layer_decay`, by timm's own grouping."""
+    from timm.models import group_parameters
+
+    layers = group_parameters(trunk, trunk.group_matcher(coarse=False), reverse=True)
+    head = max(layers.values(), default=0) + 1
+    for name, weight in trunk.named_parameters():
+        weight.layers_below_head = head - layers[name]
 
 
 def _check_name(name: str, needs_weights: bool) -> None:
