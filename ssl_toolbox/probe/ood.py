@@ -11,7 +11,7 @@ from ssl_toolbox.probe.feature_index import FeatureIndex, Places
 _REFERENCES, _REFERENCES_PER_CLASS, _CHUNK_ROWS = 300, 10, 1024
 _SHARES = (0.6, 0.4, 0.45)  # of a sample's own distance, of its neighbourhood's, and of its neighbours' best scores
 _SPREADS, _LEAST, _FOR_FEW_LABELS = 1.5, 0.1, 1.4  # the margin grows with the labels' spread, which a few understate
-_EVIDENT, _MANY = 5.5, 0.15  # a log-likelihood ratio, and a share of the collection
+_EVIDENT, _MANY = 13.0, 0.15  # a log-likelihood ratio, and a share of the collection
 
 
 class Misfit(NamedTuple):
@@ -61,7 +61,9 @@ def misfit_of(labeled: Tensor, unlabeled: Tensor, unknown: int, independent: int
     theirs = ((below + 0.5) / (len(unlabeled) + 1)).minimum(ours)
     evidence = ours * (ours / theirs).log() + (1 - ours) * ((1 - ours) / (1 - theirs)).log()
     unlike = float(1 - (theirs / ours)[evidence.argmax()]) * len(unlabeled) / total
-    evident = evidence.max() > _EVIDENT * (1 / independent + 1 / len(unlabeled)) and unlike > _MANY / 3
+    # Labels lie a little nearer to each other than chance has it. The more samples are unknown, the less that matters.
+    bar = _EVIDENT * max(1 - (unknown / len(unlabeled) / _MANY) ** 2, 0.3) * (1 / independent + 1 / len(unlabeled))
+    evident = evidence.max() > bar and unlike > _MANY / 3
     return Misfit(unknown / total, max(unknown / total, unlike)) if evident or unknown > _MANY * total else Misfit()
 
 
