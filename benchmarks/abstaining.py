@@ -25,7 +25,7 @@ DOCS = Path(__file__).parents[1] / "docs/guides/deploy.md"
 def onnx_answers(file: Path, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The predicted classes and the unknown scores."""
     program: dict[str, Any] = {}
-    exec(re.findall(r"```python\n(import json.*?)```", DOCS.read_text("utf-8"), re.DOTALL)[0], program)
+    exec(re.findall(r"```python\n(import io.*?)```", DOCS.read_text("utf-8"), re.DOTALL)[0], program)
     session = onnxruntime.InferenceSession(file)
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     pixels = np.stack([program["prepare"](path, metadata["preprocessing"]) for path in paths])

@@ -19,7 +19,7 @@ _FEATURE_SHARE, _PIXEL_SHARE, _LONGEST = 0.2, 0.35, 0.5
 _FAR_QUANTILE, _TIGHT, _TIGHT_PIXELS = 0.15, 0.05, 0.3
 _SURELY, _STANDING_OUT = 0.45, 0.3
 _WARPED_SHARE, _WARPING_GAIN, _TRIED, _AUGMENTED = 0.58, 0.15, 80, 0.08
-_UNRELATED = 0.55  # a distance between thumbnails
+_UNRELATED, _USUALLY_APART = 0.55, 0.7  # distances between thumbnails
 _CHAINED = 1.3  # a needless link costs cross-validation little, and a missing one flatters it
 _BY_CHANCE, _IDENTICAL, _ROUNDING = 1e-4, 1e-4, 5e-7
 
@@ -60,17 +60,19 @@ class Likeness:
         following = among[torch.searchsorted(among, rows, right=True) % len(among), None]  # as a video's frames lie
         others = torch.cat([others[:, :_COMPARED], turned, following, others[:, -1:]], 1)
         apart, width = thumbnails.distances(rows, others), distances.shape[1]
-        far = thumbnails.distances(sample, sample.roll(1)[:, None]).quantile(_FAR_QUANTILE)
+        by_chance = thumbnails.distances(sample, sample.roll(1)[:, None])
+        # Patterns that repeat, such as weaves, match by chance at some shift. Then only a far closer match counts.
+        trust = (by_chance.median() / _USUALLY_APART).pow(6).clamp(_IDENTICAL, 1)
         by_features = distances.maximum(apart[:, :width] / _UNRELATED).where(distances * self._radius > _IDENTICAL, 0)
-        least = (_TIGHT_PIXELS * far).clamp_min(_IDENTICAL)
-        ratios = apart / (_PIXEL_SHARE * apart[:, -1:].maximum(least))
+        least = (_TIGHT_PIXELS * by_chance.quantile(_FAR_QUANTILE)).clamp_min(_IDENTICAL)
+        ratios = apart / (trust * _PIXEL_SHARE * apart[:, -1:].maximum(least))
         # Photos of a uniform subject are all alike. One that hardly stands out from the next few is only chained.
         ratios[(ratios > _SURELY) & (apart > _STANDING_OUT * apart[:, :width].amax(1, keepdim=True)) & (ratios < 1)] = 1
         ratios[:, :width] = ratios[:, :width].minimum(by_features)
 
         def warped(some: Tensor, count: int) -> Tensor:
             found = thumbnails.warped_distances(rows[some], others[some][:, [*range(count), -1]])
-            shares = found[:, :-1] / (_WARPED_SHARE * found[:, -1:].maximum(least))
+            shares = found[:, :-1] / (trust * _WARPED_SHARE * found[:, -1:].maximum(least))
             return shares.where(found[:, :-1] < apart[some, :count] - _WARPING_GAIN, torch.inf)
 
         order = torch.randperm(len(rows), generator=self._generator)

@@ -71,6 +71,12 @@ def test_edited_copies_of_uniform_tiles_are_leaks_and_other_tiles_are_not(tmp_pa
     assert FeatureIndex(features, pixels=pixels).duplicate_of.tolist() == [*range(130), 0, 1, 2, 3]
 
 
+def test_different_weaves_of_one_period_are_no_duplicates(tmp_path):
+    cells = np.random.default_rng(0).integers(255, size=(30, 7, 7), dtype=np.uint8)
+    pixels = small_copies([Image.fromarray(np.tile(cell, (8, 8))) for cell in cells], tmp_path)
+    assert FeatureIndex(blobs([30])[0], pixels=pixels).duplicate_of.tolist() == list(range(30))
+
+
 def test_copies_that_are_tilted_cropped_and_mirrored_at_once_form_a_chain_for_each_picture(tmp_path):
     def augmented(image, draw):
         left, top = draw.uniform(4, 16, 2)
