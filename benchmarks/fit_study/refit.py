@@ -43,10 +43,7 @@ def timings_of(task: Task) -> Timings:
 
 
 def _answered(task: Task) -> np.ndarray:
-    """Unlabelled rows, or wrongly labelled ones if there are none."""
-    return task.rng("answers").choice(
-        np.flatnonzero(task.given != task.train.truth if task.labeled.all() else ~task.labeled), ANSWERS, replace=False
-    )
+    return task.rng("answers").choice(np.flatnonzero(~task.labeled), ANSWERS, replace=False)
 
 
 def _write_lists(task: Task, folder: Path) -> tuple[Path, Path]:

@@ -100,7 +100,7 @@ class Study:
 
     def refit(self) -> Records:
         whole = tasks.cifar10n(self.root, "aggre_label", seed=1)
-        for count in (100, 1000, len(whole.train)):
+        for count in (100, 1000):
             task, name = refit.with_labels(whole, count), f"{count} labels"
             yield from self._stored("ours", "refit", name, 1, partial(refit.timings_of, task))
 
