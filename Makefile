@@ -35,7 +35,9 @@ benchmark: $(INSTALLED) $(USB)
 $(USB): | $(INSTALLED)
 	-$(BIN)/python -m pip install --quiet --no-deps --target $@ semilearn==0.3.2
 
+# mmengine imports yapf, whose first import writes a cache that a second process may read while it is still empty.
 $(INSTALLED): setup.cfg pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -c 'import mmengine'
 	touch $@
