@@ -16,11 +16,13 @@ from ssl_toolbox.probe.logistic import Logistic
 from ssl_toolbox.probe.noise_model import NoiseModel
 from ssl_toolbox.probe.pca import CHUNK_ROWS
 from ssl_toolbox.probe.ridge import Examples, Ridge, balanced
+from ssl_toolbox.probe.self_training import SelfTrained
 from ssl_toolbox.probe.votes import Votes
 
-_MANY_LABELS = 30  # a class
+_MANY_LABELS, _POOL_ROWS = 30, 4096  # a class; unlabelled samples for self-training
 _MOST_LOGITS = 5_000_000  # of all labels together, for logistic regression
 _MARGIN, _STRICTER = 2.0, 0.05
+Fit = Ridge | Logistic | SelfTrained
 
 
 @dataclass(frozen=True)
@@ -112,11 +114,23 @@ class Learner:
         chunks = index.all_points(self.layer_weights).split(CHUNK_ROWS)
         self.best_scores = torch.cat([torch.addmm(fit.bias, chunk, fit.weight).amax(1) for chunk in chunks])
         self.best_scores[rows] = fit.cv_scores.scores.amax(1)
-        self._fit: Ridge | Logistic = fit
+        self._fit: Fit = fit
         may_pay = self._many and can_score and len(rows) * count <= _MOST_LOGITS
         if may_pay and sum(self._gain(logistic := Logistic(fit), fit)[:2]) > 0:  # it leads by a standard error
             self._fit, noise = logistic, self._judged(logistic)[1]  # it has fitted some noise, so it finds less
         self._noise = noise
+
+    def self_train(self, unlabeled: Tensor) -> None:
+        """On these rows, if they outnumber both the few labels and the axes, and unless that clearly hurts."""
+        fit, noise, index, pool = self._fit, self._noise, self._problem.feature_index, unlabeled[:_POOL_ROWS]
+        effect, pays = self.effects.get("unlabeled"), len(pool) > max(self._points.shape) and not self._many
+        if not (pays and isinstance(fit, Ridge) and effect and effect.used):
+            return
+        points, offsets = index.all_points(self.layer_weights)[pool], noise.offsets + self._shares(fit, noise, unlabeled)
+        trained = SelfTrained(fit, self.weights, points, cluster_weights(index.chains[pool]), noise.sharpness, offsets)
+        if self._gain(trained, fit).high >= 0:
+            self._fit, self._noise = trained, self._judged(trained)[1]
+            self.effects["unlabeled"] = effect_of(self._gain(trained, self._ridge(self.weights, False)), used=True)
 
     def answers(self, unlabeled: Tensor, baseline: bool = False) -> Answers:
         """At the class shares of the labelled and `unlabeled` rows. The `baseline` has no graph and no cleaning."""
@@ -125,9 +139,8 @@ class Learner:
             fit = self._ridge(self._single, False)
             fit = Logistic(fit) if isinstance(self._fit, Logistic) else fit
             noise = self._judged(fit)[1]
-        weight, bias, sample = noise.sharpness * fit.weight, noise.sharpness * fit.bias, unlabeled[:CHUNK_ROWS]
-        sizes = noise.shares * len(self._rows) * (len(sample) + 1) / (len(unlabeled) + 1)
-        shares = log_shares(points[sample] @ weight + bias + noise.offsets, sizes)
+        weight, bias = noise.sharpness * fit.weight, noise.sharpness * fit.bias
+        shares = self._shares(fit, noise, unlabeled)
         offsets = -self._problem.balance * help_for_rare(shares)
         shift = noise.offsets + shares - offsets
         classes, probabilities = torch.empty(len(points), 2, dtype=torch.long), torch.empty(len(points), 2)
@@ -148,6 +161,12 @@ class Learner:
             for each in (listed.scores, noise.chances[positions])
         )
         return noise.sharpness * scores + noise.offsets + noise.shares.log(), chances
+
+    def _shares(self, fit: Fit, noise: NoiseModel, unlabeled: Tensor) -> Tensor:
+        """The logarithms of the classes' shares, among the labelled and `unlabeled` rows."""
+        sample = self._problem.feature_index.all_points(self.layer_weights)[unlabeled[:CHUNK_ROWS]]
+        sizes = noise.shares * len(self._rows) * (len(sample) + 1) / (len(unlabeled) + 1)
+        return log_shares(noise.sharpness * (sample @ fit.weight + fit.bias) + noise.offsets, sizes)
 
     def _cost(self, layer_weights: LayerWeights) -> float:
         """On a sample of the labels. Shallower layers must win by a margin, which more labels outgrow."""
@@ -173,16 +192,16 @@ class Learner:
         labels, groups = self.labels[: len(points)], self._groups[: len(points)]
         return Examples(points, labels, balanced(labels, weights[: len(points)]), groups, self._problem.num_classes)
 
-    def _judged(self, fit: Ridge | Logistic) -> tuple[LabelPosterior, NoiseModel]:
+    def _judged(self, fit: Fit) -> tuple[LabelPosterior, NoiseModel]:
         confirmed = self._problem.confirmed[self._rows]
         return infer_posterior(fit.examples, fit.cv_scores, self.votes, self._single * self.scored, confirmed)
 
-    def _keeps(self, name: str, fit: Ridge, without: Ridge) -> bool:
+    def _keeps(self, name: str, fit: Fit, without: Ridge) -> bool:
         """An ingredient stays unless it clearly hurts."""
         gain = self._gain(fit, without)
         self.effects[name] = effect_of(gain, used=gain.high >= 0)
         return self.effects[name].used
 
-    def _gain(self, fit: Ridge | Logistic, other: Ridge) -> Interval:
+    def _gain(self, fit: Fit, other: Ridge) -> Interval:
         hits = (each.cv_scores.predictions == self.labels for each in (fit, other))
         return CVScorer([LabelPosterior.trusting(self.labels)], self._groups, self.scored).gain(*hits)

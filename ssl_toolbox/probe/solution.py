@@ -55,6 +55,8 @@ class Solution:
         best = self.parts[0].best_scores * (not self.multi_label)  # there, having no label is an answer like any other
         self.remoteness = remoteness(feature_index, rows, kinds, self.ood_groups, best)
         self._near = order[(~self.is_labeled & (self.remoteness <= 1))[order]]
+        if not self.multi_label:
+            self.parts[0].self_train(self._near)
         self.answers = [part.answers(self._near) for part in self.parts]
         predictions, self.confidence = _best(self.answers)
         self.predictions = predictions.view(labels.shape)
