@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.cli.options import READING, add_command, add_overrides, add_reading, keywords_of, overrides_of
@@ -21,7 +22,17 @@ def add_commands(commands: Any) -> None:
         "--add-unlabeled", action="append", metavar="DATA", help="a further batch whose folders are no classes"
     )
     fit.add_argument("--remove", action="append", metavar="PATH", help="a batch, the test set or a folder to leave out")
-    fit.add_argument("--finetune", type=_blocks, metavar="N|all|lora", help="also train the last N blocks, or adapters")
+    fit.add_argument(
+        "--finetune",
+        type=_blocks,
+        nargs="?",
+        const="auto",
+        metavar="auto|N|all|lora",
+        help="also tune a backbone: what fits the time (the default), its last N blocks, all, or adapters",
+    )
+    fit.add_argument(
+        "--minutes", type=float, metavar="N", help="how long a round with --finetune takes (default: 15 for auto)"
+    )
     fit.add_argument(
         "--try-backbones", nargs="+", metavar="NAME[:PX]", help="fit nothing, but compare these on the labelled images"
     )
@@ -53,7 +64,10 @@ def add_commands(commands: Any) -> None:
 
     for command in (fit, audit):
         command.add_argument("--corrections", nargs="+", default=[], metavar="CSV", help="filled-in review files")
-        command.add_argument("--backbone", help="a timm or Hugging Face name, or a folder (default: DINOv2-small)")
+        what = "a timm or Hugging Face name, or a folder" + "; or several" * (command is fit)
+        command.add_argument(
+            "--backbone", nargs="+" if command is fit else None, help=f"{what} (default: DINOv2-small)"
+        )
         command.add_argument("--image-size", type=int, metavar="PX", help="default: chosen for the data and hardware")
         command.add_argument("--seed", type=int, help="default: 0")
         command.add_argument("--classes", nargs="+", metavar="NAME", help="new classes, or those with unclear names")
@@ -61,6 +75,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _fit(options: argparse.Namespace) -> None:
+    if options.data is None and (last := (options.backbone or [])[1:][-1:]) and _is_data(Path(last[0]).expanduser()):
+        options.data = options.backbone.pop()  # as in `fit --backbone NAME DATA`
     keywords = keywords_of(options, "test", "unlabeled") | _shared(options)
     keywords |= keywords_of(options, "add", "add_unlabeled", "remove")
     if options.try_backbones and options.finetune:
@@ -73,7 +89,11 @@ def _fit(options: argparse.Namespace) -> None:
     from ssl_toolbox.project.fit import fit
 
     ask = _ask if sys.stdin and sys.stdin.isatty() else None
-    fit(options.data, options.out, finetune=options.finetune, ask=ask, **keywords)
+    fit(options.data, options.out, finetune=options.finetune, minutes=options.minutes, ask=ask, **keywords)
+
+
+def _is_data(path: Path) -> bool:
+    return path.exists() and not (path / "config.json").exists() and not path.name.endswith(".pth.tar")
 
 
 def _ask(question: str) -> bool:
@@ -106,6 +126,6 @@ def _shared(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _blocks(text: str) -> int | str:
-    if text not in ("all", "lora") and not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' should be a number of blocks, all, or lora")
+    if text not in ("auto", "all", "lora") and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' should be auto, a number of blocks, all, or lora")
     return int(text) if text.isdecimal() else text

@@ -8,6 +8,7 @@ from torch import nn
 
 from ssl_toolbox.core.errors import ConfigError, keys_under
 from ssl_toolbox.data.sources.pipelines import ImageFormat
+from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.models.encoders.loading import describe_backbone
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
@@ -41,13 +42,13 @@ def format_for(cfg: Mapping[str, Any], checkpoint: Mapping[str, Any] | None = No
     if data.get("cache_features"):
         return None
     with keys_under("model"):
-        described = describe_backbone(model.get("backbone", DEFAULT_BACKBONE))
+        described = describe_backbone(as_list(model.get("backbone") or DEFAULT_BACKBONE)[0])
     return ImageFormat(own or given or described["native_size"], described["mean"], described["std"])
 
 
 def check_normalization(model: nn.Module, given: tuple[list[float], list[float]] | None) -> None:
     """`given` is the mean and standard deviation of a pipeline, or None if it may normalise in some other way."""
-    for encoder in (module for module in model.modules() if given and isinstance(module, Encoder)):
+    for encoder in [module for module in model.modules() if given and isinstance(module, Encoder)][:1]:
         wanted = list(encoder.mean), list(encoder.std)
         if not all(np.allclose(one, other, atol=0.05) for one, other in zip(given or (), wanted, strict=True)):
             raise ConfigError(

@@ -126,7 +126,10 @@ class Learner:
         effect, pays = self.effects.get("unlabeled"), len(pool) > max(self._points.shape) and not self._many
         if not (pays and isinstance(fit, Ridge) and effect and effect.used):
             return
-        points, offsets = index.all_points(self.layer_weights)[pool], noise.offsets + self._shares(fit, noise, unlabeled)
+        points, offsets = (
+            index.all_points(self.layer_weights)[pool],
+            noise.offsets + self._shares(fit, noise, unlabeled),
+        )
         trained = SelfTrained(fit, self.weights, points, cluster_weights(index.chains[pool]), noise.sharpness, offsets)
         if self._gain(trained, fit).high >= 0:
             self._fit, self._noise = trained, self._judged(trained)[1]

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.probe.active_learning import choose_to_label
 from ssl_toolbox.probe.cv_groups import groups_per_class
 from ssl_toolbox.probe.estimate import Coverage, CVScorer, Estimate, Interval, Outcome
@@ -37,7 +38,7 @@ class Solution:
     def __init__(self, features: Tensor, problem: Problem) -> None:
         feature_index, labels, cv_groups, rows = problem.feature_index, problem.labels, problem.cv_groups, problem.rows
         self.feature_index, self.labels, self.cv_groups, self.rows = feature_index, labels, cv_groups, rows
-        self.num_classes, self._votes, self.multi_label = problem.num_classes, problem.votes, labels.ndim == 2
+        self.num_classes, self._problem, self.multi_label = problem.num_classes, problem, labels.ndim == 2
         self.is_labeled, order = torch.isin(torch.arange(len(labels)), rows), feature_index.order
         questions = (replace(problem, labels=each.contiguous(), num_classes=2, balance=0) for each in labels.t())
         self.parts = list(map(Learner, questions if self.multi_label else [problem]))
@@ -125,7 +126,7 @@ class Solution:
         return self.scorer.coverage(self._outcome(self.answers)) if self.scorer else []
 
     def annotators(self) -> list[Annotator]:
-        truth, votes = self.parts[0].posterior, self._votes and self._votes.at(self.rows)
+        truth, votes = self.parts[0].posterior, self._problem.votes and self._problem.votes.at(self.rows)
         return rank_annotators(votes, truth.classes, truth.probabilities, self.num_classes) if votes else []
 
     def lead_over(self, hits: Tensor, known: Tensor) -> Interval | None:
@@ -134,6 +135,19 @@ class Solution:
         if not scorer or len(scorer.given[scorer.scored].unique(dim=0)) < 2:
             return None
         return scorer.gain(self.hits[self.rows], hits[self.rows])
+
+    def without(self, features: Tensor, rows: Tensor) -> "Solution":
+        """The solution of the same `features`, had these samples no label."""
+        problem, hidden = self._problem, torch.isin(torch.arange(len(self.labels)), rows)
+        labels, votes = self.labels.index_fill(0, rows, NO_LABEL), problem.votes and problem.votes.without(hidden)
+        return Solution(features, replace(problem, labels=labels, votes=votes, confirmed=problem.confirmed & ~hidden))
+
+    def cross_validated_logits(self, rows: Tensor) -> Tensor:
+        """What `model` would give for these labelled samples, had it not learnt from their groups."""
+        positions = torch.zeros_like(self.cv_groups).index_copy(0, self.rows, torch.arange(len(self.rows)))[rows]
+        pairs = zip(self.parts, self.answers, strict=True)
+        logits = [part.evidence_on(positions)[0] - answers.offsets for part, answers in pairs]
+        return torch.cat([each.diff() for each in logits], 1) if self.multi_label else logits[0]
 
     def to_label(self, count: int, passed_over: Tensor | None = None) -> Tensor:
         leads = torch.stack([each.leads for each in self.answers]).prod(0)

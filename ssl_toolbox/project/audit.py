@@ -136,7 +136,7 @@ def _by_features(
     with configured_device(config["train"]) as device, launcher.acting_alone():
         data, widths = listing(section, seed), None
         if section["type"] != "Features":
-            count, name = len(data.splits["unlabeled"]), backbone_name(backbone or DEFAULT_BACKBONE)
+            count, name = len(data.splits["unlabeled"]), list(map(backbone_name, as_list(backbone or DEFAULT_BACKBONE)))
             encoder, cached = encoder_for(name, image_size, count, device), {"cache_features": True, "squash_beyond": 1}
             data = build_dataset({"feature_precision": "auto"} | section | cached, seed, encoder=lambda: encoder)
             widths = encoder.widths

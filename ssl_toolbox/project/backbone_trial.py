@@ -19,6 +19,7 @@ from ssl_toolbox.data.features.extraction import extracted, fastest_embed, secon
 from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.data.images.decoding import report_skipped
 from ssl_toolbox.data.images.identity import ImageFile
+from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.engine.hardware.kernels import configured_device
 from ssl_toolbox.engine.logging.transcript import transcript
@@ -69,8 +70,10 @@ def try_backbones(data: Any, out: str | Path, names: Sequence[str], **arguments:
         with configured_device(project.config["train"]) as device:
             for name, size in [(collection.model["backbone"], collection.model["image_size"]), *candidates]:
                 encoder = encoder_for(name, size, collection.count, device, collection.is_oblong)
-                logger.info("Trying %s, pretrained, at %d px.", name, encoder.image_size)
-                trials.append(sample.trial(name, encoder))
+                logger.info(
+                    "Trying %s, pretrained, at %d px.", named := " ".join(map(str, as_list(name))), encoder.image_size
+                )
+                trials.append(sample.trial(named, encoder))
         write_csv(
             out / TABLE,
             _COLUMNS,

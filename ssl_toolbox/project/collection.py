@@ -1,5 +1,6 @@
 """A project's images as the user's files give them, with their features. Each is read once, and no answer enters."""
 
+import copy
 import hashlib
 import logging
 import os
@@ -24,12 +25,14 @@ from ssl_toolbox.data.images.pixel_range import choose_range, require_suitable
 from ssl_toolbox.data.sources.collection import group_numbers, merge_unlabeled_images, scorable, without_leaks
 from ssl_toolbox.data.sources.features import read_vectors
 from ssl_toolbox.data.sources.origins import READING_KEYS, Split, read_splits
+from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.rows import Record, names_in
 from ssl_toolbox.data.tables.votes import annotator_names, numbered_votes
 from ssl_toolbox.data.transforms.squash import is_elongated
 from ssl_toolbox.engine.hardware.device import select_device
 from ssl_toolbox.models.encoders.class_names import NameReader
 from ssl_toolbox.models.encoders.interface import Encoder
+from ssl_toolbox.models.encoders.joined import JoinedEncoder, stored_backbone
 from ssl_toolbox.probe.duplicates import find_leaks
 from ssl_toolbox.probe.votes import Votes
 from ssl_toolbox.project.recipe import encoder_for
@@ -116,8 +119,25 @@ class Collection:
         if earlier and (earlier.name, earlier.encoder.image_size) == (name, size):
             return earlier.encoder.to(self.device)
         encoder = encoder_for(name, size, self.count, self.device, self.is_oblong)
-        logger.info("Backbone: %s, pretrained, at %d px on %s.", name, encoder.image_size, self.device.type.upper())
+        logger.info(
+            "Backbone: %s, pretrained, at %d px on %s.",
+            " and ".join(self.backbone_names),
+            encoder.image_size,
+            self.device.type.upper(),
+        )
         return encoder
+
+    @property
+    def backbone_names(self) -> list[str]:
+        return list(map(str, as_list(self.model["backbone"])))
+
+    def with_backbone(self, checkpoint: Path) -> "Collection":
+        """The same images, whose features those of a tuned backbone join."""
+        other, tuned = copy.copy(self), stored_backbone(str(checkpoint)).to(self.device)
+        other.model = self.model | {"backbone": [*self.backbone_names, str(checkpoint)]}
+        other.encoder = JoinedEncoder([*self.encoder.backbones(), tuned])
+        del other.features
+        return other
 
     @property
     def backbone(self) -> "Backbone":
@@ -125,7 +145,7 @@ class Collection:
 
     @cached_property
     def name_reader(self) -> NameReader | None:
-        return NameReader.of(self.model["backbone"], self.encoder) if self.has_images else None
+        return NameReader.of(self.backbone_names[0], self.encoder.backbones()[0]) if self.has_images else None
 
     @cached_property
     def features(self) -> Tensor:
@@ -200,7 +220,7 @@ class Backbone:
     """Gives the encoder. It travels as its name, from which another rank loads its own."""
 
     encoder: Encoder
-    name: str
+    name: str | list[str]
 
     def __call__(self) -> Encoder:
         return self.encoder
@@ -210,5 +230,5 @@ class Backbone:
         return partial, (_on_own_device, self.name, self.encoder.image_size, kind)
 
 
-def _on_own_device(name: str, image_size: int, kind: str) -> Encoder:
+def _on_own_device(name: str | list[str], image_size: int, kind: str) -> Encoder:
     return encoder_for(name, image_size, 0, select_device(kind))

@@ -68,18 +68,41 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
-    """How a fine-tuned model did on labels that it never saw.
+    """How a fine-tuned model compares with the frozen one.
 
     Attributes:
-        accuracy: on those images, allowing for wrong labels.
-        gain: in points over the frozen model, on the same images and their given labels.
+        held_out: the validation labels; 0 if there were too few labels to spare any.
+        accuracy: on those, allowing for wrong labels.
+        gain: in points, on those and their given labels. Without any, it is only bounded by the `disagreement`.
         kept: whether it is the saved model. If it lost, the frozen one is.
+        disagreement: the percentage of new images that the two answer differently, where there is no validation.
+        last_round: the gain of the round before, by the answers for a random few of its disagreements.
     """
 
     held_out: int
-    accuracy: Interval
+    accuracy: Interval | None
     gain: Interval
     kept: bool
+    disagreement: Interval | None = None
+    last_round: Interval | None = None
+
+    def in_words(self) -> str:
+        gain = "{:+.1f} points ({:+.1f} to {:+.1f})".format
+        said = []
+        if self.held_out:
+            said += [f"The tuned model gains {gain(*self.gain)} on {counted(self.held_out, 'validation label')}."]
+        elif self.disagreement and self.disagreement.high < 100:
+            said += [
+                "There are too few labels to score the tuned model. It disagrees with the frozen one on "
+                f"{self.disagreement.value:.1f}% of new images, so it is within {self.gain.high:.1f} points of it. "
+                "The estimate is the frozen model's, with its range widened by as much. The first images to label "
+                "are a random few of the disagreements, and the next round says which model they favour."
+            ]
+        elif self.kept:
+            said += ["There are too few images to compare the tuned model with the frozen one, which may be better."]
+        if self.last_round:
+            said += [f"By your answers, the last round's tuned model gained {gain(*self.last_round)}."]
+        return " ".join([*said, f"The {'tuned' if self.kept else 'frozen'} model is saved."])
 
 
 @dataclass(frozen=True)
@@ -113,7 +136,7 @@ class Findings:
         open_votes: the most doubtful first.
         rounds: the earlier ones, oldest first.
         coverage: the accuracy at each least confidence.
-        tuning: None without fine-tuning, or if no label could be kept for validation.
+        tuning: None without fine-tuning.
         answers_aside: the path and the answer of each picture that is gone or was edited.
     """
 

@@ -1,6 +1,7 @@
 """`fit`: from a collection of images to a model, the labels to fix and the images to label next."""
 
 import html
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -86,9 +87,10 @@ def fit(
     add_unlabeled: Any = None,
     remove: str | Path | list[str | Path] | None = None,
     corrections: Corrections = (),
-    backbone: str | None = None,
+    backbone: str | Sequence[str] | None = None,
     image_size: int | None = None,
     finetune: int | str | None = None,
+    minutes: float | None = None,
     seed: int | None = None,
     overrides: str | None = None,
     classes: Sequence[str] = (),
@@ -106,7 +108,7 @@ def fit(
     """Trains on partly and imperfectly labelled images, and writes the review files and a report into `out`.
 
     The project in `out` keeps its settings, so a later call gives only what changes. Under a launcher every rank
-    must call it. They share the images' features, and the first does the rest.
+    must call it. They share the features and the fine-tuning, and the first does the rest.
 
     Args:
         data: a folder of class folders or of unsorted images, a list file, a pair (images or feature vectors,
@@ -116,9 +118,10 @@ def fit(
         add, add_unlabeled: a further batch like `data` or like `unlabeled`, or a list of batches.
         remove: a batch, the test set, or a folder within the data, to leave out from now on.
         corrections: files with the columns `path` and `label`, or a mapping from paths or row numbers to classes.
-        backbone: a timm or Hugging Face name, or a folder.
+        backbone: a timm or Hugging Face name, or a folder; or a list of them, whose features are joined.
         image_size: by default the largest that the data and the hardware afford.
-        finetune: how many of the backbone's last blocks to train as well, "all", or "lora" for adapters.
+        finetune: "auto" to tune what fits the time; or how many of the backbone's last blocks, "all", or "lora".
+        minutes: about how long a round with fine-tuning takes. By default "auto" takes 15, and the others 5 epochs.
         overrides: changes to the recipe, in the `--other-args` grammar. They join earlier ones, which "" clears.
         classes: names of new classes, and of those whose folders or labels could mean something else.
         multi_label: an image may have several labels, as joined names or columns of 0 and 1.
@@ -139,9 +142,10 @@ def fit(
 
 
 def _round(out: Path, ask: Ask | None, **arguments: Any) -> FitResult:
+    started = time.monotonic()
     with Project.open(out, ask=ask, **arguments) as project, configured_kernels(project.config["train"]):
         result = project.solve(project.prepare(finetuning=True))
-        saved = project.save(result)
+        saved = project.save(result, started)
         with suppress(DataError):  # which the next command reports, before any work
             project.answer_files.take_typed()  # whatever was saved meanwhile
     return FitResult(out, *saved, ask, project.collection.backbone if project.collection.has_images else None)

@@ -28,12 +28,26 @@ ANSWERS, CACHE, FINETUNING = "answers.jsonl", ".cache", ".finetuning"
 SETTINGS, RECIPE, REPORT, TABLE, CORRECTIONS = "fit_plan.json", "recipe.py", "report.html", "table.npz", GATHERED
 ISSUES, PREDICTIONS, TO_LABEL, TO_VOTE = "label_issues.csv", "predictions.csv", "to_label.csv", "to_vote.csv"
 ANNOTATORS, VALIDATION = "annotator_ranking.csv", "kept_from_finetuning.csv"
+TUNED, TUNED_BACKBONE = "tuned_backbone", "backbone.pth.tar"  # a folder of the round, and the checkpoint in it
 LABELS = ("labels.csv", "fit_labels.csv")  # a list of the user's own may well have the usual name
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
 _ROUND = "round.json"
 _TYPED = (CORRECTIONS, ISSUES, TO_LABEL, TO_VOTE, REVIEWED)
-_RESULTS = (*_TYPED, REPORT, VALIDATION, PREDICTIONS, ANNOTATORS, TABLE, "guesses.npz", SETTINGS, METRICS, CONFIG, LOG)
+_RESULTS = (
+    *_TYPED,
+    REPORT,
+    VALIDATION,
+    PREDICTIONS,
+    ANNOTATORS,
+    TABLE,
+    "guesses.npz",
+    SETTINGS,
+    METRICS,
+    CONFIG,
+    LOG,
+    TUNED,
+)
 # A round is written under the first name. The second says that it is whole, and the third that it may move in.
 _UNFINISHED, _FINISHED, _MOVING_IN, _MOVED_OUT = ".unfinished", ".finished", ".moving-in", ".moved-out"
 

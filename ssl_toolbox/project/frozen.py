@@ -42,6 +42,7 @@ class SavedModel:
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
     notices: list[str] = field(default_factory=list)
+    tuned: dict[str, Any] | None = None  # the config that tuned one of its backbones
 
 
 def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str
     model = config["model"] | {"widths": collection.widths}
     if collection.has_images:
         layers = collection.encoder.layers
-        model = config["model"] | {"image_size": collection.encoder.image_size, "depths": layers}
+        model = config["model"] | {"image_size": collection.encoder.image_size} | ({"depths": layers} if layers else {})
         if result.solution and result.solution.layers_used < len(layers):
             model["blocks"] = layers[result.solution.layers_used - 1]
     data = {key: value for key, value in data.items() if value or key in ("classes", "class_numbers", "flip")}
@@ -78,7 +79,7 @@ def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedMod
         network = cast(Probe, build_model(recipe["model"], encoder=encoder, **context))
     network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
     network = place(network, collection.device).eval().requires_grad_(False)
-    calibration = calibration_entry(1.0, solution.ood_detector, linear.offsets)
+    calibration = calibration_entry(result.temperature, solution.ood_detector, linear.offsets)
     metrics = _evaluated(network, recipe, result)
     with published_names():
         weights = network.state_dict()

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -20,24 +21,27 @@ from ssl_toolbox.data.tables.rows import names_in
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.engine.checkpointing.run_folder import LOG, RunFolder
 from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.project import folder
 from ssl_toolbox.project.answer_files import AnswerFiles, Corrections, adopt_classes, lenders_of
 from ssl_toolbox.project.answer_log import AnswerLog
 from ssl_toolbox.project.classes import find
 from ssl_toolbox.project.collection import Backbone, Collection
 from ssl_toolbox.project.findings import Findings
-from ssl_toolbox.project.finetuning import save_finetuned
+from ssl_toolbox.project.finetuning.recipe import check_tuning
+from ssl_toolbox.project.finetuning.verdict import save_finetuned
 from ssl_toolbox.project.frozen import frozen_recipe, save_frozen
 from ssl_toolbox.project.index_file import kept_index
 from ssl_toolbox.project.inventory import Inventory
 from ssl_toolbox.project.labels import Labels
-from ssl_toolbox.project.recipe import check_overrides, finetuning_recipe, frozen_config
+from ssl_toolbox.project.recipe import backbones_for, check_overrides, frozen_config
 from ssl_toolbox.project.report.page import report_page
 from ssl_toolbox.project.rounds import files_of, findings_of
 from ssl_toolbox.project.settings import ProjectSettings, several
 from ssl_toolbox.project.solving import Result
 from ssl_toolbox.project.summary import figures_of, log_summary
 from ssl_toolbox.project.table import Table
+from ssl_toolbox.project.teaching import check_minutes
 from ssl_toolbox.trainers import build_trainer
 from ssl_toolbox.trainers.propagation import Propagation
 
@@ -83,13 +87,20 @@ class Project:
             *_among_images(corrections, changes.get("data"), stored),
         ]
         self.settings = settings = stored.changed(out, unsorted=bool(classes) or None, classes=classes, **changes)
+        check_minutes(settings.minutes)
+        if changes.get("minutes") and not settings.finetune:
+            raise UserError("--minutes is the time for fine-tuning. Add --finetune, or remove it.")
         check_overrides(changes.get("overrides") or "", settings.finetune, out)
         self.config = frozen_config(
-            settings.data_section(), settings.backbone, settings.image_size, settings.seed, settings.overrides
+            settings.data_section(),
+            backbones_for(settings.backbone, settings.finetune),
+            settings.image_size,
+            settings.seed,
+            settings.overrides,
         )
-        self.classifier = cast(Propagation, build_trainer(self.config["train"]["trainer"])).classifier(
-            self.config["seed"]
-        )
+        trainer = cast(Propagation, build_trainer(self.config["train"]["trainer"]))
+        self.classifier, self._tuned_classifier = (trainer.classifier(self.config["seed"]) for _ in range(2))
+        self._tuned: Collection | None = None
         self.collection = Collection(self.config, out / folder.CACHE / "files.json", writable, loaded)
 
         self.log = log = AnswerLog(out / folder.ANSWERS)
@@ -145,7 +156,7 @@ class Project:
         if not collection.has_images and (settings.backbone or settings.image_size or settings.finetune):
             raise DataError("the data is feature vectors already, so it takes no backbone, image size or fine-tuning.")
         if finetuning and settings.finetune:
-            finetuning_recipe(self.config, collection.encoder, settings.finetune, 0, settings.overrides)
+            check_tuning(collection, settings.finetune, settings.overrides)
         if settings.pixel_range and "pixel_range" not in settings.overrides:
             collection.require_suitable_range(np.flatnonzero(self._saved_rows < 0))
         self.classifier.set_params(widths=collection.widths)
@@ -159,20 +170,31 @@ class Project:
         if not len(rows):
             raise DataError("every image is dropped. Give some of them a label again.")
         with kept_index(self.classifier, self.out / folder.CACHE / "feature_index.pt", self._writable):
-            return Result(
-                self.collection, labels, Table.of(self.collection, self.inventory, labels), rows, self.classifier
-            )
+            return Result(self.collection, labels, self.inventory, rows, self.classifier)
 
-    def save(self, result: Result) -> SavedRound:
-        """Makes it the project's latest round. A round that repeats the last one changes no file."""
-        out, settings = self.out, self._settled()
+    def tuned(self, result: Result) -> Result:
+        """The same with the latest round's tuned backbone, if it has one."""
+        if not (file := self.out / folder.TUNED / folder.TUNED_BACKBONE).exists():
+            return result
+        self._tuned = self._tuned or self.collection.with_backbone(file)
+        return self._with_backbone(result, self._tuned)
+
+    def save(self, result: Result, started: float | None = None) -> SavedRound:
+        """Makes it the project's latest round. A round that repeats the last one changes no file.
+
+        The minutes for fine-tuning count from `started`, by `time.monotonic`.
+        """
+        out, settings, self._tuned = self.out, self._settled(), None
         with transcript() as messages, folder.new_stage(out) as stage:
             recipe = frozen_recipe(self.config, result, out)
             if leaked := [self.collection.paths[row] for row in self.collection.leaks if self.collection.has_images]:
                 scored = {self.collection.paths[row] for rows in result.labels.evaluated.values() for row in rows}
                 recipe["data"]["exclude"] = sorted({*settings.removed, *leaked, *self.collection.taken_out} - scored)
-            tunes = settings.finetune and result.solution
-            model = save_finetuned(recipe, settings, result, stage) if tunes else save_frozen(recipe, result, stage)
+            if settings.finetune and result.solution:
+                join = lambda frozen, file: self._with_backbone(frozen, self.collection.with_backbone(file))  # noqa: E731
+                result, model = save_finetuned(result, recipe, settings, join, stage, started or time.monotonic())
+            else:
+                model = save_frozen(recipe, result, stage)
             findings = findings_of(settings.origin, result, model, out)
             metrics, report = model.metrics | figures_of(findings), report_page(findings, self.collection.pixel_range)
             files = files_of(model, findings, out) | {folder.SETTINGS: settings.as_json(out)}
@@ -214,6 +236,10 @@ class Project:
             )
         return marks, bool(marks.any())
 
+    def _with_backbone(self, result: Result, tuned: Collection) -> Result:
+        with kept_index(self._tuned_classifier, self.out / folder.CACHE / "tuned_index.pt", self._writable):
+            return result.with_backbone(tuned, self._tuned_classifier)
+
     def _note_saved(self, table: Table | None) -> None:
         self._saved = table
         self._saved_rows = (
@@ -238,7 +264,7 @@ class Project:
         )
         return replace(
             settings,
-            backbone=self.config["model"]["backbone"],
+            backbone=settings.backbone or DEFAULT_BACKBONE,
             image_size=collection.encoder.image_size,
             pixel_range=collection.pixel_range and list(collection.pixel_range),
             unsorted=bool(collection.section.get("unsorted")),

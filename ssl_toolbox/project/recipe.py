@@ -12,26 +12,23 @@ from ssl_toolbox.core.cores import usable_cores
 from ssl_toolbox.core.errors import ConfigError, nearest
 from ssl_toolbox.data.dataset import check_section
 from ssl_toolbox.data.features.extraction import encoder_pipeline
-from ssl_toolbox.models.encoders.adapters import adaptable_layers, import_peft
 from ssl_toolbox.models.encoders.interface import Encoder
-from ssl_toolbox.models.encoders.loading import load_encoder
+from ssl_toolbox.models.encoders.joined import load_backbones
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
-from ssl_toolbox.optim import build_optimizer, build_scheduler
-from ssl_toolbox.trainers import build_trainer
 
 # Each rung offers sizes for patches of 14 and of 16. Accuracy rises with size, and so does time, as its square.
 SIZE_LADDER = ((224,), (154, 160), (112, 128))
 OBLONG_LADDER = (*SIZE_LADDER[:2], (140, 144))  # any smaller, and squashing a photo costs accuracy
 PIXELS_PER_CORE = 50_000_000  # about three minutes of a small vision transformer
-FINETUNE_EPOCHS, FINETUNE_BATCH = 5, 16
-LORA_RANK, LORA_RATE = 16, 5e-4
+COMPANION = "resnet18.a1_in1k"  # it sees texture and colour where DINOv2 sees objects, and is quick to tune
 
 # The overrides that the estimate allows for: the classifier reads them, or they do not shape the model.
+_OF_ANY_RUN = ("seed", "custom_imports", "log", "train device", "train deterministic", "train tf32", "data num_workers")
 _OF_FROZEN_MODEL = (
-    *("seed", "custom_imports", "log", "train device", "train deterministic", "train tf32", "evaluation evaluator"),
+    *(*_OF_ANY_RUN, "evaluation evaluator"),
     *(f"train trainer {key}" for key in ("clean", "propagate", "neighbors", "hops", "lambda_u", "balance")),
     *(f"data {key}" for key in ("label_column", "group_column", "split_column", "sheet", "exact_labels", "encoding")),
-    *(f"data {key}" for key in ("nested", "unsorted", "root", "unlabeled", "val", "test", "num_workers")),
+    *(f"data {key}" for key in ("nested", "unsorted", "root", "unlabeled", "val", "test")),
     *(f"data {key}" for key in ("feature_precision", "pixel_range", "squash_beyond", "flip")),
 )
 _OF_FLAGS = tuple(
@@ -45,11 +42,16 @@ _OF_LABELS = (
 )
 
 
+def backbones_for(backbone: str | list[str] | None, finetune: int | str) -> str | list[str]:
+    backbone = backbone or DEFAULT_BACKBONE
+    return [DEFAULT_BACKBONE, COMPANION] if (backbone, finetune) == (DEFAULT_BACKBONE, "auto") else backbone
+
+
 def frozen_config(
-    section: dict[str, Any], backbone: str | None, image_size: int | None, seed: int, overrides: str
+    section: dict[str, Any], backbone: str | list[str], image_size: int | None, seed: int, overrides: str
 ) -> dict[str, Any]:
     """Overrides of training are left out. As a recipe, it has its trainer solve for the head and take an idle step."""
-    model = {"type": "pretrained", "backbone": backbone or DEFAULT_BACKBONE, "image_size": image_size}
+    model = {"type": "pretrained", "backbone": backbone, "image_size": image_size}
     outline = {
         "seed": seed,
         "data": section,
@@ -82,7 +84,7 @@ def check_overrides(overrides: str, finetune: int | str, out: Path) -> None:
 
 
 def encoder_for(
-    backbone: str, image_size: int | None, count: int, device: torch.device, oblong: bool = False
+    backbone: str | list[str], image_size: int | None, count: int, device: torch.device, oblong: bool = False
 ) -> Encoder:
     """The backbone, read at four layers, by default at the largest size that `count` images afford.
 
@@ -90,17 +92,17 @@ def encoder_for(
     """
     budget = PIXELS_PER_CORE * {"cpu": usable_cores(), "mps": 40}.get(device.type, 1000)
     ladder = OBLONG_LADDER if oblong else SIZE_LADDER
-    rung = next((sizes for sizes in ladder if count * sizes[0] ** 2 <= budget), ladder[-1])
+    rung: tuple[int, ...] = next((sizes for sizes in ladder if count * sizes[0] ** 2 <= budget), ladder[-1])
+    if isinstance(backbone, list):  # their patches may differ, and all fit the smallest size
+        rung = (*rung, SIZE_LADDER[-1][0])
     fitting = (encoder for size in rung if (encoder := at_size(backbone, size)))
-    encoder = (image_size is None and next(fitting, None)) or load_encoder(backbone, image_size)
-    encoder.read_layers(encoder.usual_layers())
-    return encoder.to(device)
+    return ((image_size is None and next(fitting, None)) or load_backbones(backbone, image_size)).to(device)
 
 
-def at_size(backbone: str, image_size: int, fetch_weights: bool = True) -> Encoder | None:
+def at_size(backbone: str | list[str], image_size: int, fetch_weights: bool = True) -> Encoder | None:
     """None if the backbone cannot take that size."""
     try:
-        return load_encoder(backbone, image_size, fetch_weights)
+        return load_backbones(backbone, image_size, fetch_weights)
     except ConfigError as error:
         if error.key != "image_size":
             raise
@@ -120,45 +122,10 @@ def training_pipelines(encoder: Encoder, flip: bool, squash_beyond: float | None
     return {"labeled_pipelines": [view], "unlabeled_pipelines": [view], "eval_pipeline": evaluation, **loading}
 
 
-def finetuning_recipe(
-    frozen: Mapping[str, Any], encoder: Encoder, blocks: int | str, batches: int, overrides: str
-) -> dict[str, Any]:
-    """The frozen model's method on augmented images, of which a pass over the data takes so many `batches`."""
-    if blocks == "lora":
-        import_peft()
-        adaptable_layers(encoder, encoder.blocks)  # which refuses a backbone that has none
-    elif blocks != "all" and not (isinstance(blocks, int) or blocks.isdecimal()):
-        raise ConfigError(f"got {blocks!r}, but it should be a number of blocks, 'all' or 'lora'.", "--finetune")
-    elif blocks != "all" and not 0 < int(blocks) <= len(encoder.blocks):
-        raise ConfigError(f"is {blocks}, but the backbone has {len(encoder.blocks)} blocks. Use 'all'.", "--finetune")
-    steps, model = max(100, FINETUNE_EPOCHS * batches), {**frozen["model"], "finetune": blocks}
-    if blocks == "lora":
-        model, rates = model | {"lora": {"rank": LORA_RANK}}, dict[str, Any](lr=LORA_RATE)
-    else:
-        model, rates = model | {"blocks": None}, dict(lr=2e-3, lr_multipliers={"encoder.": 0.01})
-    pipelines = training_pipelines(encoder, bool(frozen["data"].get("flip")), frozen["data"].get("squash_beyond"))
-    outline = {
-        **frozen,
-        "data": {**frozen["data"], **pipelines, "batch_size": FINETUNE_BATCH, "mu": 1},
-        "model": model,
-        "train": {**frozen["train"], "total_steps": steps, "eval_step": steps, "clip_grad_norm": 1.0},
-        "optimizer": dict(type="AdamW", no_decay=["vectors"], **rates),
-        "scheduler": dict(type="cosine", num_warmup_steps=steps // 10),
-        "amp": {"dtype": "auto"},
-        "log": {"interval": max(1, steps // 40)},
-    }
-    recipe = load_config(outline, "|".join(_among(overrides, (*_OF_FLAGS, *_OF_LABELS), inverted=True)))
-    for key in ("cache_features", "squash_beyond", "feature_precision"):  # those are for the frozen features
-        recipe["data"].pop(key, None)
-    check_training_data(recipe["data"])
-    build_trainer(recipe["train"]["trainer"])
-    ungrouped = {
-        key: value for key, value in recipe["optimizer"].items() if key not in ("lr_multipliers", "layer_decay")
-    }
-    build_scheduler(
-        recipe["scheduler"], build_optimizer(ungrouped, torch.nn.Linear(1, 1)), recipe["train"]["total_steps"]
-    )
-    return recipe
+def training_overrides(overrides: str) -> str:
+    """Those that are meant for fine-tuning."""
+    others = (*_OF_FLAGS, *_OF_LABELS, *(set(_OF_FROZEN_MODEL) - set(_OF_ANY_RUN)))
+    return "|".join(_among(overrides, others, inverted=True))
 
 
 def check_training_data(section: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.config.files import config_text
 from ssl_toolbox.data.tables.corrections import DROP
-from ssl_toolbox.data.tables.paths import paths_from
+from ssl_toolbox.data.tables.paths import as_list, paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
 from ssl_toolbox.migrations.fit_folders import old_predictions
 from ssl_toolbox.probe.estimate import Interval
@@ -49,7 +49,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         duplicates[table.duplicate_of[row]].append((paths[row], table.text(table.labels[row]) or None))
     return Findings(
         origin=origin,
-        recipe=_in_words(model.recipe, solution),
+        recipe=_in_words(model, solution),
         classes=labels.names,
         class_counts=result.class_counts,
         estimate=model.estimate,
@@ -163,19 +163,24 @@ def _earlier_rounds(result: Result, out: Path) -> Iterator[Round]:
             yield Round(number, count, estimate.get("accuracy", {}).get("value"), lead)
 
 
-def _in_words(recipe: dict[str, Any], solution: Solution | None) -> dict[str, str]:
-    model, trainer, steps = recipe["model"], dict(recipe["train"]["trainer"]), recipe["train"]["total_steps"]
+def _in_words(saved: SavedModel, solution: Solution | None) -> dict[str, str]:
+    model, trainer = saved.recipe["model"], dict(saved.recipe["train"]["trainer"])
     words = {"Features": "given by you"}
     if "backbone" in model:
-        tuned = model.get("finetune", 0)
-        state = {0: "frozen", "lora": "fine-tuned (LoRA)"}.get(tuned, f"fine-tuned ({tuned} blocks)")
-        words = {"Backbone": f"{model['backbone']}, pretrained, {state}", "Image size": f"{model['image_size']} px"}
+        names = " and ".join(map(str, as_list(model["backbone"])[: -1 if saved.tuned else None]))
+        words = {"Backbone": f"{names}, pretrained, frozen", "Image size": f"{model['image_size']} px"}
     if solution is None:
         return words
-    if "backbone" in model:
+    if saved.tuned:
+        tuned, steps = saved.tuned["model"], saved.tuned["train"]["total_steps"]
+        part = {"lora": "LoRA", "all": "all blocks"}.get(tuned["finetune"], f"{tuned['finetune']} blocks")
+        words["Tuned backbone"] = (
+            f"{tuned['backbone']} at {tuned['image_size']} px, {part}, {steps:,} steps of FixMatch"
+        )
+    if "depths" in model:
         shares = zip(model["depths"], solution.mean_layer_weights, strict=True)
         words["Layers"] = ", ".join(f"block {layer}: {share:.0%}" for layer, share in shares if share)
         if model.get("blocks"):
             words["Layers"] += ". The later blocks are left out of the saved model."
     words["Trainer"] = f"{trainer.pop('type')}({', '.join(f'{key}={value}' for key, value in trainer.items())})"
-    return words | ({"Steps": f"{steps:,}"} if steps > 1 else {}) | {"Seed": str(recipe["seed"])}
+    return words | {"Seed": str(saved.recipe["seed"])}

@@ -12,6 +12,7 @@ from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.data.in_memory.saving import save_data
 from ssl_toolbox.data.tables.columns import ListOptions
+from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.migrations.fit_folders import old_settings
 from ssl_toolbox.project.folder import SETTINGS, is_fit_folder
 from ssl_toolbox.project.recipe import at_size
@@ -45,9 +46,10 @@ class ProjectSettings:
     classes: list[str] = field(default_factory=list)  # those named on purpose, whose folders are nothing else
     unsorted: bool = False
     pixel_range: list[float] | None = None
-    backbone: str | None = None
+    backbone: str | list[str] | None = None
     image_size: int | None = None
     finetune: int | str = 0
+    minutes: float | None = None
     seed: int = 0
     overrides: str = ""
 
@@ -75,8 +77,9 @@ class ProjectSettings:
         if "root" in given:
             given["root"] = _existing(given["root"])
         if "backbone" in given:
-            given["backbone"] = backbone_name(given["backbone"])
-            if self.image_size and "image_size" not in given and given["backbone"] != self.backbone:
+            names = list(dict.fromkeys(map(backbone_name, as_list(given["backbone"]))))
+            given["backbone"] = names if len(names) > 1 else next(iter(names), None)
+            if self.image_size and "image_size" not in given and given["backbone"] not in (self.backbone, None):
                 given["image_size"] = self.image_size if at_size(given["backbone"], self.image_size, False) else None
         if given.get("overrides"):  # each clause is a setting of its own
             clauses = clauses_of(f"{self.overrides}|{given['overrides']}")

@@ -1,6 +1,7 @@
 """From the labels and the features to a model, and to the table of what it makes of each image."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import first_few
 from ssl_toolbox.probe.active_learning import choose_to_label
-from ssl_toolbox.probe.calibration import by_part
+from ssl_toolbox.probe.calibration import by_part, temperature_for
 from ssl_toolbox.probe.classifier import FeatureClassifier
 from ssl_toolbox.probe.notices import notices_of
 from ssl_toolbox.probe.pca import CHUNK_ROWS
@@ -18,6 +19,7 @@ from ssl_toolbox.probe.votes import Votes
 from ssl_toolbox.probe.zero_shot import weight_of_names
 from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.findings import LabelIssue
+from ssl_toolbox.project.inventory import Inventory
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.table import Table
 
@@ -25,21 +27,30 @@ _LABELS_THAT_OUTWEIGH_NAMES = 10  # in each class
 
 
 class Result:
-    """Fills a blank `table` for the images `rows`.
+    """Fills a `table` for the images `rows`.
 
     Attributes:
         solution: None until two classes have a label. Its rows are positions in `rows`.
         crowd: the solution, if it comes from annotators' votes.
+        frozen: the result without a tuned backbone, if this one has that.
+        temperature: divides the solution's logits.
     """
 
     def __init__(
-        self, collection: Collection, labels: Labels, table: Table, rows: np.ndarray, classifier: FeatureClassifier
+        self,
+        collection: Collection,
+        labels: Labels,
+        inventory: Inventory,
+        rows: np.ndarray,
+        classifier: FeatureClassifier,
     ) -> None:
+        self._inventory, table = inventory, Table.of(collection, inventory, labels)
         self.collection, self.labels, self.table, self.rows = collection, labels, table, rows
         self.features = features = collection.features_at(rows)
         self.targets, self.class_counts = labels.targets(labels.codes[rows]), labels.class_counts()
         self.confirmed = torch.from_numpy((labels.confirmed & (labels.codes >= 0))[rows])
         self.solution: Solution | None = None
+        self.frozen, self.temperature = cast(Result | None, None), 1.0
         thumbnails, classes = collection.thumbnails_at(rows), range(len(labels.names))
         if np.count_nonzero(self.class_counts) < 2:
             self.feature_index = classifier.index_of(features, len(classes), thumbnails)
@@ -57,7 +68,10 @@ class Result:
         """Unlabelled rows of the table, most useful first, but none that `skip` marks."""
         skipped, solution = None if skip is None else torch.from_numpy(np.flatnonzero(skip[self.rows])), self.solution
         if solution and not typical:
-            return self.rows[solution.to_label(count, skipped).numpy()]
+            first = [row for row in self.table.to_settle() if skip is None or not skip[row]]
+            return np.array(
+                list(dict.fromkeys([*first, *self.rows[solution.to_label(count, skipped).numpy()]]))[:count], int
+            )
         codes, layer_weights = (
             torch.from_numpy(self.labels.codes[self.rows]),
             solution.layer_weights if solution else None,
@@ -80,15 +94,31 @@ class Result:
             for n in flagged[np.argsort(-table.wrong[flagged], kind="stable")]
         ]
 
-    def predicted_by(self, positions: np.ndarray, logits: Tensor, offsets: Tensor) -> Table:
-        """A copy of the table in which another model speaks for the unlabelled images among these of `rows`."""
-        table, rows = Table(*astuple(self.table)), self.rows[positions]
-        logits, offsets = by_part(logits, self.labels.multi_label), by_part(offsets[None], self.labels.multi_label)
-        best = logits.argmax(2, keepdim=True)
-        confidence, targets = (logits + offsets).softmax(2).gather(2, best).prod(1)[:, 0], best[..., 0].squeeze(1)
-        unlabeled, codes = table.labels[rows] == NO_LABEL, self.labels.codes_of(targets, table.texts)
-        table.predictions[rows[unlabeled]], table.confidence[rows[unlabeled]] = codes[unlabeled], confidence[unlabeled]
-        return table
+    def with_backbone(self, tuned: Collection, classifier: FeatureClassifier) -> "Result":
+        """The result with a tuned backbone's features as well, and as sure as this one.
+
+        That backbone has learnt the labels, so cross-validation would make its model too sure, and flatter it.
+        """
+        result = Result(tuned, self.labels, self._inventory, self.rows, classifier.set_params(widths=tuned.widths))
+        result.frozen, result.table.frozen_predictions[:] = self, self.table.predictions
+        if self.solution and result.solution:
+            sample = self.feature_index.order[:CHUNK_ROWS]
+            own, wanted = (each._logits(sample) for each in (result, self))
+            result.temper(temperature_for(own[0], (wanted[0] + wanted[1]).softmax(2), own[1]))
+        return result
+
+    def temper(self, temperature: float) -> None:
+        """Sets the `temperature`, and with it the confidence of the unlabelled images."""
+        self.temperature = temperature
+        for part in torch.from_numpy(np.flatnonzero(self.table.labels[self.rows] == NO_LABEL)).split(CHUNK_ROWS):
+            logits, offsets = self._logits(part)
+            chances = (logits / temperature + offsets).softmax(2).gather(2, logits.argmax(2, keepdim=True))
+            self.table.confidence[self.rows[part.numpy()]] = chances.prod(1)[:, 0]
+
+    def _logits(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """With the offsets, both by sample, question and answer."""
+        model, several = cast(Solution, self.solution).model, self.labels.multi_label
+        return by_part(model.logits(self.features[positions].float()), several), by_part(model.offsets[None], several)
 
     def notices(self) -> list[str]:
         names = self.labels.names

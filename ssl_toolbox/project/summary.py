@@ -50,12 +50,8 @@ def log_summary(findings: Findings, out: Path) -> None:
             logger.info("Cross-validated mAP, against the given labels: %.1f.", estimate.mean_average_precision)
     else:
         logger.info("Estimated accuracy: %.1f%% (%.1f to %.1f).", *estimate.accuracy)
-    if tuning := findings.tuning:
-        logger.info(
-            "Fine-tuning against the frozen model, on %s validation labels: %+.1f points (%+.1f to %+.1f). %s",
-            *(f"{tuning.held_out:,}", *tuning.gain),
-            f"The {'tuned' if tuning.kept else 'frozen'} model is saved, and the estimate is of that one.",
-        )
+    if findings.tuning:
+        logger.info("%s", findings.tuning.in_words())
     if estimate := findings.estimate:
         for name, effect in (("The unlabelled images", estimate.unlabeled), ("Cleaning the labels", estimate.cleaning)):
             if effect is not None:

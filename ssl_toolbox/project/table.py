@@ -21,6 +21,7 @@ from ssl_toolbox.project.inventory import Inventory
 from ssl_toolbox.project.labels import UNREADABLE, Labels
 
 _LABELS = "labels consensus predictions frozen_predictions runners_up zero_shot suggested"
+_TO_SETTLE = 20
 _GROUPS = "duplicate_of cv_groups ood_groups"
 
 
@@ -154,6 +155,16 @@ class Table:
     def sources(self) -> np.ndarray:
         kinds = [self.labels < NO_LABEL, self.labels == NO_LABEL, self.confirmed, self.doubted, self.voted]
         return np.select(kinds, ["dropped", "predicted", "corrected", "suspect", "consensus"], "given")
+
+    @property
+    def disagreements(self) -> np.ndarray:
+        """Marks the unlabelled images that the tuned model and the frozen one answer differently."""
+        return (self.labels == NO_LABEL) & ~self.unknown & (self.predictions != self.frozen_predictions)
+
+    def to_settle(self) -> list[int]:
+        """A few of those, at random, as a key is a hash. Their labels show which model is better."""
+        rows = np.flatnonzero(self.disagreements).tolist()
+        return sorted(rows, key=self.keys.__getitem__)[:_TO_SETTLE]
 
     def text(self, code: int) -> str:
         return self.texts[code] if code >= 0 else ""

@@ -27,7 +27,8 @@ class Predictions:
         self.unknown = (table.unknown_scores > UNKNOWN) & ~self.by_names
         self.duplicates = np.flatnonzero(np.bincount(table.duplicate_of)[table.duplicate_of] > 1)
         self.has_model, self.notices = solution is not None, result.notices()
-        self.estimate = solution.estimate.accuracy if solution and solution.estimate else None
+        frozen = (result.frozen or result).solution  # a tuned backbone has learnt the labels, and would flatter
+        self.estimate = frozen.estimate.accuracy if frozen and frozen.estimate else None
         # The most doubtful images teach more each, but nearly half of their predictions are wrong, which is a lot to
         # put right in a grid. So typical ones come first, while the model expects to err on some of those.
         self.to_label = result.to_label(_RESERVE, passed_over, typical=True)

@@ -181,7 +181,9 @@ class Session:
         self._unsaved, self._is_due = self.project.unsaved(self._answering.labels)
 
     def _show(self, result: Result) -> None:
-        predictions = Predictions(result, self._answering.skipped | (result.labels.codes < NO_LABEL))
+        predictions = Predictions(
+            self.project.tuned(result), self._answering.skipped | (result.labels.codes < NO_LABEL)
+        )
         with self._lock:
             self.predictions = predictions
             if predictions.estimate:

@@ -37,7 +37,7 @@ class AdaMatch(WeakToStrong):
         self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step
     ) -> tuple[Tensor, Tensor]:
         assert labeled_logits is not None
-        probabilities = self.align(self.weak_probabilities(weak, step), labeled_logits, step)
+        probabilities = self.align(self.weak_probabilities(self.guided(weak, data_u, step), step), labeled_logits, step)
         threshold = self.threshold * step.gather(labeled_logits.softmax(1).amax(1)).mean()
         mask = (probabilities.amax(1) >= threshold).float()
         step.log("threshold", threshold)

@@ -72,7 +72,7 @@ class FixMatchCCSSL(FixMatch):
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, weak, *strong = self.forward_views(data_x, data_u, model, step)
-        confidence, pseudo_label = self.weak_probabilities(weak, step).max(1)
+        confidence, pseudo_label = self.weak_probabilities(self.guided(weak, data_u, step), step).max(1)
         mask = (confidence >= self.threshold).float()
         step.observe(data_u, pseudo_label, mask)
         loss_x = self.supervised_loss(labeled, data_x, step)

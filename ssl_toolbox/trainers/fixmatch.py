@@ -14,6 +14,7 @@ from ssl_toolbox.trainers.parts.alignment import AlignmentSettings, WindowAlignm
 from ssl_toolbox.trainers.parts.contract import Needs, Step
 from ssl_toolbox.trainers.parts.thresholds import FixedThreshold, Policy, WeakPredictions, confident_labels
 from ssl_toolbox.trainers.parts.view_passes import ViewPasses
+from ssl_toolbox.trainers.parts.warm_start import WarmStart, WarmStartSettings
 
 
 class WeakToStrong(ViewPasses):
@@ -28,15 +29,25 @@ class WeakToStrong(ViewPasses):
     Args:
         lambda_u: the weight of the unlabelled loss.
         loss_u: the criterion on strong views.
+        warm_start: `dict(teacher=PATH, cache=None, until=0.1, keep=0.4)` takes the pseudo-labels from a teacher for
+            that share of the run, and then lets its share of the logits fade to `keep`.
         separate_weak_pass, pseudo_with_ema, skip_rejected, curriculum: see `ViewPasses`.
     """
 
     policy: Policy
 
-    def __init__(self, lambda_u: NonNegative = 1.0, loss_u: Spec = "cross_entropy", **common: Any) -> None:
+    def __init__(
+        self,
+        lambda_u: NonNegative = 1.0,
+        loss_u: Spec = "cross_entropy",
+        warm_start: dict[str, Any] | None = None,
+        **common: Any,
+    ) -> None:
         super().__init__(**common)
         self.lambda_u = lambda_u
         self.criterion_u = self.build_criterion(loss_u, "loss_u")
+        self.warm_start = WarmStart(read_section(WarmStartSettings, warm_start, "warm_start")) if warm_start else None
+        self.configured_parts["warm_start"] = self.warm_start
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, strong, probabilities, mask = self.run_passes(data_x, data_u, model, step, self.pseudo_label)
@@ -51,10 +62,13 @@ class WeakToStrong(ViewPasses):
         self, weak: Output, labeled_logits: Tensor | None, data_u: Batch, step: Step
     ) -> tuple[Tensor, Tensor]:
         """The class probabilities of each unlabelled sample, and how much it counts, from 0 to 1."""
-        probabilities = self.weak_probabilities(weak, step)
+        probabilities = self.weak_probabilities(self.guided(weak, data_u, step), step)
         mask = self.policy(WeakPredictions(probabilities, data_u.indices, labeled_logits), step)
         step.observe(data_u, probabilities.argmax(1), mask)
         return probabilities, mask
+
+    def guided(self, weak: Output, data_u: Batch, step: Step) -> Output:
+        return weak if self.warm_start is None else self.warm_start(weak, data_u, step)
 
     def weak_probabilities(self, weak: Output, step: Step) -> Tensor:
         return weak.logits.detach().softmax(1)
@@ -97,7 +111,7 @@ class FixMatch(WeakToStrong):
     ) -> tuple[Tensor, Tensor]:
         if not self.multi_label:
             return super().pseudo_label(weak, labeled_logits, data_u, step)
-        probabilities = (weak.logits.detach() / self.T).sigmoid()
+        probabilities = (self.guided(weak, data_u, step).logits.detach() / self.T).sigmoid()
         pseudo_labels = self.targets(probabilities)
         passes = pseudo_labels != NO_LABEL
         step.observe(data_u, pseudo_labels)

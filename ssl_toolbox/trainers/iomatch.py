@@ -73,7 +73,7 @@ class IOMatch(WeakToStrong):
             belongs = self.binary_log_probabilities(weak)[:, 1].detach().exp()
             open_logits = self.open_head(self.project(strong.features))
 
-        pseudo_label = self.weak_probabilities(weak, step)
+        pseudo_label = self.weak_probabilities(self.guided(weak, data_u, step), step)
         pseudo_label = pseudo_label if self.align is None else self.align(pseudo_label, step)
         unknown = (pseudo_label * (1 - belongs)).sum(1)
         open_target = torch.cat([pseudo_label * belongs, unknown[:, None]], 1)

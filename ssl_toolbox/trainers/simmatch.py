@@ -64,7 +64,7 @@ class SimMatch(WeakToStrong):
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         labeled, weak, strong = self.forward_views(data_x, data_u, model, step)
         uses_bank = float(step.index >= self.warmup)
-        pseudo_label = self.align(self.weak_probabilities(weak, step), step)
+        pseudo_label = self.align(self.weak_probabilities(self.guided(weak, data_u, step), step), step)
         resembles = self.similarities(weak).detach().softmax(1)
         instance_target = F.normalize(resembles * pseudo_label[:, self.bank_labels], p=1, eps=1e-30)
         by_class = torch.zeros_like(pseudo_label).index_add_(1, self.bank_labels, resembles)

@@ -72,6 +72,11 @@ def on_every_rank(function: Callable[..., Value], *arguments: Any) -> Value:
     return result
 
 
+def ranks_at_hand() -> int:
+    """How many would take part in `on_every_rank`."""
+    return collectives.world_size() if (followers := _FOLLOWERS.get()) is None else dist.get_world_size(followers.group)
+
+
 def _follow(group: Any) -> Any:
     while True:
         received: list[Any] = [None]

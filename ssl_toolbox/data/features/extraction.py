@@ -42,6 +42,8 @@ class ImageEncoder(Protocol):
     def inference_batch_size(self) -> int: ...
     def inference_lanes(self) -> int: ...
     def fingerprint(self) -> str: ...
+    def parts(self) -> Sequence["ImageEncoder"]: ...
+    def join(self, features: Sequence[Tensor]) -> Tensor: ...
     def parameters(self) -> Iterator[Tensor]: ...
 
 
@@ -88,6 +90,18 @@ def extracted(
 ) -> Features:
     """`cached_features` of a backbone. With `may_reduce`, in bf16 where that is faster and changes them little."""
     encoder = get_encoder()
+    first, *others = found = [_of_part(images, part, reading, may_reduce, keep) for part in encoder.parts()]
+    if not others:
+        return first
+    unreadable = {position: why for each in found for position, why in each.unreadable.items()}
+    masks = [~torch.isin(each.positions, torch.tensor(list(unreadable), dtype=torch.long)) for each in found]
+    if not masks[0].any():
+        return Features(first.values[:0], first.positions[:0], unreadable)
+    values = encoder.join([each.values[mask] for each, mask in zip(found, masks, strict=True)])
+    return Features(values, first.positions[masks[0]], unreadable)
+
+
+def _of_part(images: Sequence[Any], encoder: ImageEncoder, reading: Reading, may_reduce: bool, keep: bool) -> Features:
     exact = encoder.embed_crops
 
     def announce(count: int, embed: Embed) -> None:

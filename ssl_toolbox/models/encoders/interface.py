@@ -81,6 +81,18 @@ class Encoder(nn.Module):
                 self.output(images)
         return torch.cat(self._pooled(maps[: len(self._pooling)]), 1)
 
+    def backbones(self) -> list["Encoder"]:
+        """Itself, unless it joins several."""
+        return [self]
+
+    def parts(self) -> list["Encoder"]:
+        """The `backbones`, each for this one's crops. The feature cache keeps their features apart."""
+        return [self]
+
+    def join(self, features: Sequence[Tensor]) -> Tensor:
+        """Its features, from those of its `parts`."""
+        return features[0]
+
     def usual_layers(self) -> list[int]:
         """The ends of its four quarters, as far as their outputs can be pooled."""
         count = len(self.blocks)

@@ -13,6 +13,7 @@ from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import MODELS
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.encoders.adapters import LoraSettings, add_adapters
+from ssl_toolbox.models.encoders.joined import load_backbones, rebuild_backbones
 from ssl_toolbox.models.encoders.loading import load_encoder, rebuild_encoder, reload_encoder
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -25,6 +26,7 @@ class EncodedProbe(Probe):
     It takes images, or the backbone's features where `data.cache_features` has computed them already.
 
     Args:
+        backbone: its name, or a list of frozen ones, each read at four layers, whose features it joins.
         image_size: the side of its square inputs; by default `data.image_size`, or else the backbone's own.
         finetune: how many of the backbone's last blocks to train, "all", or "lora" for low-rank adapters.
         lora: `dict(rank=16, blocks=None)`: their rank, and how many of the last blocks get them; by default all.
@@ -35,7 +37,7 @@ class EncodedProbe(Probe):
 
     def __init__(
         self,
-        backbone: str = DEFAULT_BACKBONE,
+        backbone: str | list[str] = DEFAULT_BACKBONE,
         image_size: PositiveInt | None = None,
         finetune: NonNegativeInt | Literal["all", "lora"] = 0,
         fetch_weights: bool = True,
@@ -55,7 +57,13 @@ class EncodedProbe(Probe):
         if lora is not None and finetune != "lora":
             raise ConfigError("needs finetune='lora'. Set that, or remove this key.", "lora")
         lora_settings = read_section(LoraSettings, lora or {}, "lora")
-        if architecture:
+        if several := isinstance(backbone, list):
+            if finetune or depths or len(backbone) < 2:
+                raise ConfigError("a list takes two or more backbones, and no finetune or depths.", "backbone")
+            if architecture and not whole_backbone:
+                encoder = rebuild_backbones(architecture)
+            encoder = encoder or load_backbones(backbone, image_size, fetch_weights or whole_backbone)
+        elif architecture:
             encoder = reload_encoder(backbone, architecture) if whole_backbone else rebuild_encoder(architecture)
         elif encoder is None:
             side = input_shape[1] if len(input_shape or ()) == 3 and input_shape[1] == input_shape[2] else None
@@ -69,7 +77,9 @@ class EncodedProbe(Probe):
         all_widths = encoder.widths
         if blocks and not whole_backbone:
             encoder.keep_blocks(blocks)
-        super().__init__(input_shape=(encoder.num_features,), widths=encoder.widths if depths else None, **common)
+        super().__init__(
+            input_shape=(encoder.num_features,), widths=encoder.widths if depths or several else None, **common
+        )
         self._all_widths = all_widths
         if isinstance(finetune, int) and finetune > len(encoder.blocks):
             raise ConfigError(

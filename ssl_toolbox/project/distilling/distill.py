@@ -1,9 +1,9 @@
 """`distill`: write an ordinary `KD` recipe from a `fit` run, train it, and compare the two models."""
 
 import logging
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,14 @@ from ssl_toolbox.core.checkpoint import LATEST, read_checkpoint, write_checkpoin
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.config.relocation import WRITTEN_IN
 from ssl_toolbox.core.distributed import launcher
-from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, counted, first_few
-from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, first_few
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.data.content_keys import content_keys
-from ssl_toolbox.data.dataset import build_dataset
 from ssl_toolbox.deploy.calibrating import Calibration, calibrate
 from ssl_toolbox.deploy.image_files import ImageBatches
 from ssl_toolbox.deploy.running import outputs_for
 from ssl_toolbox.deploy.trained_model import Predictor, load
 from ssl_toolbox.engine.checkpointing.run_folder import RunFolder
 from ssl_toolbox.engine.logging.transcript import transcript
-from ssl_toolbox.engine.teacher.cache import Cache
 from ssl_toolbox.engine.teacher.keys import teacher_key
 from ssl_toolbox.engine.teacher.network import read_checkpoint_teacher
 from ssl_toolbox.experiments.training import Result, run_config
@@ -33,16 +29,15 @@ from ssl_toolbox.probe.calibration import by_part, temperature_for
 from ssl_toolbox.project.distilling import folder
 from ssl_toolbox.project.distilling.comparison import compared, log_comparison
 from ssl_toolbox.project.distilling.recipe import (
-    TEACHER_CACHE,
-    seconds_per_step,
     student_outline,
     student_recipe,
     usual_steps,
 )
 from ssl_toolbox.project.distilling.split import DistillationSplit, split_of
 from ssl_toolbox.project.folder import link_best
-from ssl_toolbox.project.mirroring import may_mirror
 from ssl_toolbox.project.project import Project
+from ssl_toolbox.project.symmetries import harmless
+from ssl_toolbox.project.teaching import check_minutes, in_order, steps_within, write_teacher_cache
 
 logger = logging.getLogger(__name__)
 
@@ -75,8 +70,7 @@ def distill(
     run, out = Path(run).expanduser(), Path(os.path.realpath(Path(out).expanduser()))
     if launcher.is_one_of_several():
         raise ConfigError("distill runs in one process. Start it without a launcher; its recipe.py can take one.")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise ConfigError(f"got {minutes}, but it should be greater than 0.", "--minutes")
+    check_minutes(minutes)
     with transcript() as messages:
         project, device = Project.read(run, test=test), load_config({}, overrides)["train"]["device"]
         if not project.collection.has_images:
@@ -103,9 +97,10 @@ def distill(
             else:
                 folder.write_recipe(out, recipe)  # first, as it marks the other files as ours
                 folder.write_lists(out, split)
-                _write_teacher_cache(out / TEACHER_CACHE, recipe, teacher, key)
+                # The teacher sees each image in its own way, so a frozen one answers from the feature cache.
+                write_teacher_cache(out, recipe, partial(_logits, teacher), teacher.classes, key)
             if minutes is not None and not earlier:
-                recipe = student_recipe(outline, split, out, _steps_within(minutes, recipe), seed, overrides)
+                recipe = student_recipe(outline, split, out, steps_within(60 * minutes, recipe), seed, overrides)
                 folder.write_recipe(out, recipe)
         try:
             result = run_config(recipe | {WRITTEN_IN: str(out)}, out, resume=True)
@@ -128,28 +123,8 @@ def _flip(project: Project, teacher: Predictor, overrides: str) -> bool:
     if (flip := load_config({"data": project.config["data"]}, overrides)["data"].get("flip")) is not None:
         return bool(flip)
     table = project.saved_table(labels := project.labels()) or project.solve().table
-    return may_mirror(
-        lambda batch: teacher.run(batch).logits, teacher.preprocessing, project.collection.paths, labels, table
-    )
-
-
-def _write_teacher_cache(path: Path, recipe: Mapping[str, Any], teacher: Predictor, key: str) -> None:
-    """The teacher sees each image in its own way, so a frozen one answers from the feature cache."""
-    data = build_dataset(recipe["data"], recipe["seed"])
-    pool = data.splits["unlabeled"]  # which holds the labelled images too
-    logits = _logits(teacher, [pool.name(position) for position in range(len(pool))])
-    outputs = torch.zeros(len(pool.items), len(data.classes), dtype=torch.float16)
-    keys = torch.zeros(len(pool.items), dtype=torch.long)
-    outputs[pool.rows], keys[pool.rows] = _in_order(logits, teacher.classes, data.classes).half(), content_keys(pool)
-    with atomic_write(path) as file:
-        Cache(outputs, keys, None, len(keys), data.classes, key, margin=False).write(file)
-
-
-def _steps_within(minutes: float, recipe: dict[str, Any]) -> int:
-    seconds = seconds_per_step(recipe)
-    steps = max(1, round(60 * minutes / seconds))
-    logger.info("A step takes %.2g s, so there is time for %s.", seconds, counted(steps, "step"))
-    return steps
+    reading, paths = teacher.preprocessing, project.collection.paths
+    return harmless(["mirror"], lambda batch: teacher.run(batch).logits, reading, paths, labels, table)["mirror"]
 
 
 def _calibrated_and_compared(
@@ -163,11 +138,11 @@ def _calibrated_and_compared(
     in_distribution = [taught[row] for row in sample.tolist()]
     asked = list(dict.fromkeys([*split.scored, *split.unseen])) or in_distribution
     logits = {name: _logits(model, asked) for name, model in models.items()}
-    pair = logits["student"], _in_order(logits["teacher"], teacher.classes, student.classes)
+    pair = logits["student"], in_order(logits["teacher"], teacher.classes, student.classes)
     own, wanted = (by_part(each, teacher.multi_label) for each in pair)
     temperature, offsets = temperature_for(own, wanted.softmax(2)), teacher.calibration.offsets
     if offsets is not None:  # it has learnt the teacher's help for rare classes
-        offsets = _in_order(offsets[None].cpu(), teacher.classes, student.classes)[0]
+        offsets = in_order(offsets[None].cpu(), teacher.classes, student.classes)[0]
     batches = (batch for _, batch in ImageBatches(in_distribution, student.preprocessing, "Calibrating"))
     calibration = calibrate(student.network, batches, split.taught_groups[sample], temperature, offsets=offsets)
     write_checkpoint(checkpoint, read_checkpoint(checkpoint) | calibration)
@@ -181,8 +156,3 @@ def _logits(model: Predictor, paths: Sequence[str]) -> Tensor:
     if batches.unreadable:
         raise DataError(f"{first_few(batches.unreadable)} can no longer be read. Restore it, and run distill again.")
     return torch.cat(logits)
-
-
-def _in_order(columns: Tensor, classes: Sequence[str], wanted: Sequence[str]) -> Tensor:
-    position = {name: column for column, name in enumerate(classes)}
-    return columns[:, [position[name] for name in wanted]]

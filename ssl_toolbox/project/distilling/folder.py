@@ -13,9 +13,10 @@ from ssl_toolbox.data.tables.paths import paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
 from ssl_toolbox.engine.checkpointing.same_run import config_changes
 from ssl_toolbox.engine.teacher.cache import read_cache
-from ssl_toolbox.project.distilling.recipe import SCORED, TAUGHT, TEACHER_CACHE
+from ssl_toolbox.project.distilling.recipe import SCORED
 from ssl_toolbox.project.distilling.split import DistillationSplit
 from ssl_toolbox.project.folder import RECIPE
+from ssl_toolbox.project.teaching import TAUGHT, TEACHER_CACHE
 
 _HEADER = "# Written by `ssl-toolbox distill`. `ssl-toolbox train --cfg` on this file gives the same weights again.\n"
 

@@ -1,25 +1,19 @@
-"""The config that trains a student, and how many of its steps fit into a given time."""
+"""The config that trains a student."""
 
-import statistics
-import time
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.deploy.trained_model import Predictor
-from ssl_toolbox.engine.experiment import Experiment
-from ssl_toolbox.engine.hardware.kernels import configured_device
-from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.models.encoders.loading import load_encoder
 from ssl_toolbox.project.distilling.split import DistillationSplit
 from ssl_toolbox.project.recipe import check_training_data, training_pipelines
 from ssl_toolbox.project.settings import backbone_name
+from ssl_toolbox.project.teaching import TAUGHT, TEACHER_CACHE
 
-TAUGHT, SCORED, TEACHER_CACHE = "taught.csv", "held_out.csv", "teacher.npz"
+SCORED = "held_out.csv"
 EPOCHS, FEWEST_STEPS, BATCH = 15, 200, 64
-_WARM_UP_STEPS, _FEWEST_TIMED, _MOST_TIMED, _TIMED_SECONDS = 2, 3, 50, 3.0
 
 
 def student_outline(name: str, image_size: int | None, teacher: Predictor, flip: bool) -> dict[str, Any]:
@@ -75,19 +69,3 @@ def student_recipe(
     recipe = load_config(recipe, overrides)
     check_training_data(recipe["data"])
     return recipe
-
-
-def seconds_per_step(recipe: dict[str, Any]) -> float:
-    """From a few real updates, with their loading, which are then thrown away."""
-    with configured_device(recipe["train"]) as device:
-        learner = Learner(Experiment(recipe, device))
-        with closing(learner.experiment):
-            for _ in range(_WARM_UP_STEPS):
-                learner.update()
-            durations: list[float] = []
-            while len(durations) < _FEWEST_TIMED or (sum(durations) < _TIMED_SECONDS and len(durations) < _MOST_TIMED):
-                started = time.perf_counter()
-                learner.update()
-                learner.monitor.summarize(learner.step)  # which waits for the device
-                durations.append(time.perf_counter() - started)
-    return statistics.fmean(durations)

@@ -13,6 +13,7 @@ from ssl_toolbox.core.errors import DataError, first_few
 from ssl_toolbox.core.seeds import generator_for
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.probe.ood_detector import UNKNOWN
+from ssl_toolbox.project.folder import TUNED
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.table import Table
 
@@ -75,7 +76,8 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
             # Suspect labels too: they are those that the teacher disputes, so leaving them out would favour it.
             scored_on = "labels"
             rows, unseen_rows = kept_back(table.labels, table.cv_groups, is_trusted, is_usable, seed)
-            if saved and teacher.config["data"].get("cache_features"):  # so the teacher is the solved classifier
+            # A tuned backbone has learnt the labels, so cross-validation says nothing of its model.
+            if saved and teacher.config["data"].get("cache_features") and not (project.out / TUNED).exists():
                 cross_validated = [table.text(code) for code in table.predictions[rows]]
         scored, unseen = {paths[row]: table.text(table.best[row]) for row in rows}, [paths[row] for row in unseen_rows]
         scored_groups = table.cv_groups[rows]
