@@ -16,6 +16,7 @@ DATA_ROOT is what prepare_data.py writes. It needs `pip install cleanlab`.
 | intervals  | whether they hold for bursts, copies, few groups, unnamed classes and drift              |
 | leaks      | which kinds of copy are found                                                            |
 | skew       | confidence against precision at 95:5 and 99:1                                            |
+| richer     | four labels a class, also on a long tail: without self-training, and with two backbones  |
 | abstaining | how many images of a known class are refused                                             |
 | digits     | accuracy from many labels                                                                |
 | ablation   | the classifier without each of its stages                                                |
@@ -35,7 +36,7 @@ from fit_study import tables
 from fit_study.study import METHODS, Study
 
 PARTS = ("few", "flipped", "chosen", "ood", "untidy", "cifar10n", "small", "intervals", "leaks", "skew")
-PARTS += ("abstaining", "digits", "ablation", "refit", "scale")
+PARTS += ("richer", "abstaining", "digits", "ablation", "refit", "scale")
 
 
 def main() -> None:

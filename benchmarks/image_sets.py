@@ -12,8 +12,7 @@ import torch
 from ssl_toolbox.data.features.extraction import extracted
 from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.models.encoders.interface import Encoder
-from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
-from ssl_toolbox.project.recipe import encoder_for
+from ssl_toolbox.project.recipe import backbones_for, encoder_for
 
 FOLDERS = {"flowers": "flower_photos", "eurosat": "eurosat", "labelme": "labelme_crowd", "steel": "neu_steel"}
 IMAGE_SIZE, SAMPLE_SIZE = 112, 1000
@@ -72,14 +71,20 @@ def cifar(root: Path, split: str, count: int) -> ImageSet:
     return encoded(np.array(paths), np.array([path.parent.name for path in paths]))
 
 
-def encoded(paths: np.ndarray, classes: np.ndarray) -> ImageSet:
+@cache
+def whole(root: Path, name: str) -> ImageSet:
+    return encoded(*shuffled(root, name))
+
+
+def encoded(paths: np.ndarray, classes: np.ndarray, joined: bool = False) -> ImageSet:
     """In fp32. Reads and fills the same feature cache as `fit`."""
-    found = extracted([str(path) for path in paths], backbone, READING, may_reduce=False)
+    found = extracted([str(path) for path in paths], lambda: backbone(joined), READING, may_reduce=False)
     if found.unreadable:
         raise OSError(f"some images are unreadable: {found.unreadable}")
-    return ImageSet(paths, np.unique(classes, return_inverse=True)[1], found.values.numpy(), backbone().widths)
+    return ImageSet(paths, np.unique(classes, return_inverse=True)[1], found.values.numpy(), backbone(joined).widths)
 
 
 @cache
-def backbone() -> Encoder:
-    return encoder_for(DEFAULT_BACKBONE, IMAGE_SIZE, SAMPLE_SIZE, torch.device("cpu"))
+def backbone(joined: bool = False) -> Encoder:
+    """If `joined`, with the companion that `--finetune auto` gives it."""
+    return encoder_for(backbones_for(None, "auto" if joined else 0), IMAGE_SIZE, SAMPLE_SIZE, torch.device("cpu"))

@@ -67,6 +67,8 @@ def shrink(cfg, root):
         cfg["evaluation"]["test"] = named or [pairs]
         if "rate" in cfg["model"]["head"]:  # a tenth of four classes leaves no rival
             cfg["model"]["head"]["rate"] = 0.75
+    if cfg["model"]["type"] == "pretrained":
+        cfg["model"]["fetch_weights"] = False
     if cfg["model"].get("name", "").startswith("vit_"):
         cfg["model"].update(pretrained=False, options=cfg["model"]["options"] | dict(depth=1))
         cfg["pretrained"] = None

@@ -3,9 +3,10 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import permutations, product
+from itertools import chain, permutations, product
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,19 @@ class Study:
 
     def few(self) -> Records:
         return self._run("probe spreading ours", "4 a class")
+
+    def richer(self) -> Records:
+        def run(task: Task, variant: str) -> list[dict[str, Any]]:
+            with STAGES["Self-training"].removed() if variant == "without Self-training" else nullcontext():
+                task = tasks.with_two_backbones(task) if variant == "with ResNet-18" else task
+                return [figures_of(task, ours.answer(task))]
+
+        tails = (("long tail", tasks.long_tailed(self.root, seed)) for seed in self._seeds())
+        for name, task in chain(self._splits(), tails):
+            task = tasks.few_labels(task, 4)
+            for variant in ("without Self-training", "", "with ResNet-18"):
+                title = f"4 a class, {variant}".removesuffix(", ")
+                yield from self._stored("ours", title, name, task.seed, partial(run, task, variant))
 
     def flipped(self) -> Records:
         return self._run("probe cleanlab ours", "20% flipped")

@@ -23,6 +23,10 @@ def few(runs: pd.DataFrame) -> str:
     return _by_set(runs, "accuracy", ["method"]) + _lead(runs, "spreading")
 
 
+def richer(runs: pd.DataFrame) -> str:
+    return _by_set(runs, "accuracy", ["task"])
+
+
 def flipped(runs: pd.DataFrame) -> str:
     accuracy, flagging = _by_set(runs, "accuracy", ["method"]), _by_set(runs, "flagging F1", ["method"])
     return accuracy + _lead(runs, "cleanlab") + flagging + _lead(runs, "cleanlab", "flagging F1")

@@ -41,6 +41,23 @@ def split(root: Path, name: str, seed: int) -> Task:
     return Task(images[train], images.truth[train], images[test], seed)
 
 
+def long_tailed(root: Path, seed: int) -> Task:
+    """All of EuroSAT, thinned so that its classes fall evenly to a tenth, with a fifth of the rest for the test."""
+    images, rng = image_sets.whole(root, "eurosat"), np.random.default_rng(seed)
+    kept = 10.0 ** -(rng.permutation(10) / 9)
+    rows = rng.permutation(np.flatnonzero(rng.random(len(images)) < kept[images.truth]))
+    test, train = np.split(rows, [len(rows) // 5])
+    return Task(images[train], images.truth[train], images[test], seed)
+
+
+def with_two_backbones(task: Task) -> Task:
+    train, test = (
+        replace(image_sets.encoded(each.paths, each.truth, joined=True), truth=each.truth)
+        for each in (task.train, task.test)
+    )
+    return replace(task, train=train, test=test)
+
+
 def few_labels(task: Task, per_class: int) -> Task:
     rng, truth = task.rng("few"), task.train.truth
     return task.labeled_at(

@@ -21,6 +21,9 @@ SIZE_LADDER = ((224,), (154, 160), (112, 128))
 OBLONG_LADDER = (*SIZE_LADDER[:2], (140, 144))  # any smaller, and squashing a photo costs accuracy
 PIXELS_PER_CORE = 50_000_000  # about three minutes of a small vision transformer
 COMPANION = "resnet18.a1_in1k"  # it sees texture and colour where DINOv2 sees objects, and is quick to tune
+# Half the views shrink the picture and shift it. A crop would cut off whatever tells the class from near a side.
+_SHRUNK = dict(degrees=0, scale=[0.8, 0.88], translate=[0.06, 0.06], interpolation="bilinear", fill=[124, 116, 104])
+SHRINK = dict(type="RandomApply", transforms=[dict(type="RandomAffine", **_SHRUNK)], p=0.5)
 
 # The overrides that the estimate allows for: the classifier reads them, or they do not shape the model.
 _OF_ANY_RUN = ("seed", "custom_imports", "log", "train device", "train deterministic", "train tf32", "data num_workers")
@@ -109,15 +112,10 @@ def at_size(backbone: str | list[str], image_size: int, fetch_weights: bool = Tr
         return None
 
 
-def training_pipelines(encoder: Encoder, flip: bool, squash_beyond: float | None = 1) -> dict[str, Any]:
-    """The `data` keys with which a backbone trains, and is evaluated as its cached features are.
-
-    Half the views shrink the picture and shift it. A crop would cut off whatever tells the class from near a side.
-    """
-    *framing, normalize = evaluation = encoder_pipeline(encoder, squash_beyond)
-    zoom_out = dict(type="RandomZoomOut", side_range=[1.0, 1.3], fill=[124, 116, 104])
-    mirror = [dict(type="RandomHorizontalFlip")] * flip
-    view = [*framing, zoom_out, encoder_pipeline(encoder, 1)[0], *mirror, normalize]
+def training_pipelines(encoder: Encoder, flip: bool) -> dict[str, Any]:
+    """The `data` keys with which a backbone trains on whole pictures, and is evaluated as its cached features are."""
+    resize, normalize = evaluation = encoder_pipeline(encoder, 1)
+    view = [resize, SHRINK, *[dict(type="RandomHorizontalFlip")] * flip, normalize]
     loading = {"eval_batch_size": 32, "num_workers": min(8, usable_cores() // 4)}
     return {"labeled_pipelines": [view], "unlabeled_pipelines": [view], "eval_pipeline": evaluation, **loading}
 

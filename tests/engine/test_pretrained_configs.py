@@ -1,5 +1,8 @@
 """A pretrained backbone in an ordinary config. It is tiny and random, takes 16 px, and wants a mean of 0.5."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from support.fitting import COLOURS, save, save_backbone
@@ -32,6 +35,19 @@ def config(home, data=(), **model):
         model=dict(type="pretrained", backbone=str(home / "net")) | model,
         train=dict(total_steps=2, trainer="FixMatch"),
     )
+
+
+def test_a_copy_of_a_test_image_does_not_train(home, tmp_path):
+    photos, pool = (
+        shutil.copytree(home / "photos", tmp_path / "photos"),
+        shutil.copytree(home / "photos", tmp_path / "pool"),
+    )
+    for file in sorted(photos.glob("*/*")):
+        shutil.copy(file, file.with_name(f"again {file.name}"))
+    splits = build_dataset(dict(type="ImageFolder", root=str(photos), unlabeled=str(pool), test_size=0.2)).splits
+    contents = {name: {Path(each.name(n)).read_bytes() for n in range(len(each))} for name, each in splits.items()}
+    assert not contents["test"] & (contents["labeled"] | contents["unlabeled"])
+    assert len(contents["test"] | contents["labeled"]) == 30
 
 
 @pytest.mark.parametrize(

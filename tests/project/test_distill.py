@@ -103,7 +103,7 @@ def test_without_a_test_set_labels_are_kept_back(home, options, student, tmp_pat
     with pytest.raises(DataError, match="has answers that the model has not learnt from"):
         distill(run, out, student=student)
     fit(photos, run, corrections=run / "to_label.csv", **options)
-    monkeypatch.setattr(distilling, "seconds_per_step", lambda recipe: 2.0)
+    monkeypatch.setattr(distilling, "steps_within", lambda seconds, recipe: round(seconds / 2))
     assert main(["distill", str(run), "--student", str(student), "--out", str(out), "--minutes", "0.1"]) == 0
 
     metrics = json.loads((out / "metrics.json").read_text())

@@ -3,8 +3,10 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 from plugins import faulty  # noqa: F401
 from support.fitting import lit_channels, table
 
@@ -12,10 +14,13 @@ import ssl_toolbox
 from ssl_toolbox import Interrupted, UserError, fit
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
+from ssl_toolbox.probe.solution import Solution
+from ssl_toolbox.project.finetuning import verdict
 from ssl_toolbox.project.settings import ProjectSettings
 from ssl_toolbox.testing.contract import first_difference
 
 SHORT = "train total_steps 6|train eval_step 6|scheduler num_warmup_steps 1|amp use False|log tensorboard False"
+BACKBONE = "tuned_backbone/backbone.pth.tar"
 
 
 def same_weights(one, other):
@@ -56,11 +61,11 @@ def test_whole_groups_are_held_out_and_give_the_headline(tuned):
     metrics = json.loads((tuned.out / "metrics.json").read_text())
     assert (len(held), metrics["tuning"]["held_out"], metrics["estimate"]["held_out"]) == (18, 12, 12)
     assert metrics["tuning"]["kept"]
-    assert read_checkpoint(tuned.out)["data"]["unlabeled"].startswith("72 samples")
+    assert read_checkpoint(tuned.out / BACKBONE)["data"]["unlabeled"].startswith("72 samples")
     assert "on 12 validation labels" in (tuned.out / "report.html").read_text("utf-8")
 
 
-def test_the_recipe_trains_the_tuned_model_again_whatever_the_held_out_labels_are(tuned, home, tmp_path):
+def test_the_tuned_backbone_is_the_same_whatever_the_validation_labels_are(tuned, home, options, tmp_path, monkeypatch):
     copy = shutil.copytree(tuned.out.parent, tmp_path / "copy")
     held = {
         row["path"].rsplit("/", 1)[1]
@@ -68,10 +73,31 @@ def test_the_recipe_trains_the_tuned_model_again_whatever_the_held_out_labels_ar
         if "unlab" not in row["path"]
     }
     listed(home, copy / "list.csv", relabel=held)
-    again = ssl_toolbox.train(
-        tuned.out / "recipe.py", tmp_path / "again", overrides=f"data train '{copy / 'list.csv'}'"
+    rows = [n for n, row in enumerate(table(copy / "list.csv")) if row["label"] and Path(row["path"]).name in held]
+    monkeypatch.setattr(verdict, "validation_labels", lambda *_: torch.tensor(rows))
+    overrides = f"{SHORT}|model lora rank 2"
+    fit(copy / "list.csv", tmp_path / "again", classes=["NA"], finetune="lora", overrides=overrides, **options)
+    assert same_weights(tmp_path / "again" / BACKBONE, tuned.out / BACKBONE)
+
+
+def test_the_two_recipes_train_the_tuned_backbone_and_the_model_again(tuned, tmp_path):
+    backbone = ssl_toolbox.train(tuned.out / "tuned_backbone/recipe.py", tmp_path / "backbone")
+    assert same_weights(backbone.out, tuned.out / BACKBONE)
+    again, paths = (
+        ssl_toolbox.train(tuned.out / "recipe.py", tmp_path / "again"),
+        [e.path for e in tuned.findings.predictions],
     )
-    assert same_weights(again.out, tuned.out)
+    inputs = next(iter(ssl_toolbox.load(tuned.out).batches(paths, 30)))
+    logits = [ssl_toolbox.load(run).network(inputs).logits for run in (again.out, tuned.out)]
+    assert torch.allclose(*logits, atol=1e-3)
+
+
+def test_a_round_with_nothing_new_does_not_tune_again_even_if_the_folder_has_moved(tuned, tmp_path, caplog):
+    caplog.set_level("INFO", "ssl_toolbox")
+    copy = shutil.copytree(tuned.out.parent, tmp_path / "copy")
+    fit(out=copy / "out")
+    assert "serves again" in caplog.text
+    assert same_weights(copy / "out", tuned.out)
 
 
 def test_a_tuned_model_abstains_and_is_as_sure_as_its_tables_say_without_peft(tuned, monkeypatch):
@@ -97,17 +123,17 @@ def test_an_interrupted_finetuning_resumes(tuned, options, tmp_path, monkeypatch
     assert ProjectSettings.read(tmp_path).finetune == "lora"
 
 
-def test_a_tuned_model_that_loses_gives_way_to_the_frozen_one(fitted, home, tmp_path):
-    views = "data labeled_pipelines [[{'type':'Resize','size':16},{'type':'ToTensor'}]]"
-    ruinous = f"{SHORT}|optimizer lr 300|train trainer solve False|{views}"
-    flags = ["--backbone", home / "net", "--image-size", 16, "--finetune", "all", "--other-args", ruinous]
+def test_a_tuned_model_that_loses_gives_way_to_the_frozen_one(fitted, home, tmp_path, monkeypatch):
+    honest = Solution.cross_validated_logits
+    monkeypatch.setattr(Solution, "cross_validated_logits", lambda *arguments: honest(*arguments).roll(1, 1))
+    flags = ["--backbone", home / "net", "--image-size", 16, "--finetune", "all", "--other-args", SHORT]
     assert main(["fit", *map(str, [home / "photos", "--out", tmp_path / "out", *flags])]) == 0
     metrics, frozen = (json.loads((out / "metrics.json").read_text()) for out in (tmp_path / "out", fitted))
     assert metrics["tuning"]["gain"]["value"] < -20
     assert (metrics["tuning"]["kept"], metrics["estimate"]) == (False, frozen["estimate"])
     assert same_weights(tmp_path / "out", fitted)
     assert same_weights(ssl_toolbox.train(tmp_path / "out/recipe.py", tmp_path / "again").out, fitted)
-    assert not (tmp_path / "out/kept_from_finetuning.csv").exists()
+    assert not any((tmp_path / "out" / name).exists() for name in ("kept_from_finetuning.csv", "tuned_backbone"))
     assert "Lost, so left out" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
@@ -125,13 +151,10 @@ def test_a_tuned_teacher_is_scored_on_what_it_never_saw_and_needs_no_peft(tuned,
     assert figures["teacher"]["accuracy"]["value"] == pytest.approx(tuned.findings.estimate.agreement.value)
 
 
-def test_too_few_labels_are_said_before_training(home, options, tmp_path, caplog):
-    caplog.set_level("INFO", "ssl_toolbox")
+def test_with_nothing_to_compare_on_the_tuned_model_has_no_estimate(home, options, tmp_path):
     result = fit(home / "test", tmp_path, finetune=1, overrides=f"{SHORT}|data feature_precision fp32", **options)
-    assert caplog.text.index("too few labels, or groups") < caplog.text.index("Fine-tuning comes next")
-    assert (result.findings.tuning, result.findings.coverage) == (None, [])
-    assert "the tuned model has no estimate" in result.findings.notices[0]
-    assert result.findings.estimate is None
+    assert (result.findings.estimate, result.findings.coverage) == (None, [])
+    assert "too few images to compare the tuned model" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_sets_of_labels_are_scored_too_and_a_later_round_follows(options, tmp_path):

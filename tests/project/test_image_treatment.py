@@ -18,7 +18,7 @@ from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.deploy.graph_inputs import ImageInputs
 from ssl_toolbox.models.encoders.loading import load_encoder
-from ssl_toolbox.project.recipe import finetuning_recipe, training_pipelines
+from ssl_toolbox.project.recipe import training_pipelines
 
 
 def panorama(seed):
@@ -56,8 +56,9 @@ def test_fit_predict_test_and_export_agree(scans, options, tmp_path):
     ours = Preprocessing(**described | {"pipeline": described["pipeline"][:-1]})(paths[:1], torch.device("cpu"))
     assert np.array_equal(program["prepare"](paths[0], metadata), (ours[0] * 255).round().permute(1, 2, 0))
 
-    tuning = finetuning_recipe(load_config(tmp_path / "recipe.py"), load_encoder(options["backbone"], 16), 1, 20, "")
-    assert build_dataset(tuning["data"]).preprocessing == described
+    fit(out=tmp_path, finetune=1, overrides="train total_steps 1|amp use False")
+    tuning = load_config(tmp_path / "tuned_backbone/recipe.py")
+    assert build_dataset(tuning["data"]).preprocessing == described == read_checkpoint(tmp_path)["preprocessing"]
     assert tuning["data"]["labeled_pipelines"][0][0] == described["pipeline"][0]
 
 
@@ -112,9 +113,10 @@ def test_training_mirrors_only_where_that_is_harmless_and_allowed(options, tmp_p
     fit(data, tmp_path / "frozen", overrides=overrides[1:], **options)
     distill(tmp_path / "frozen", tmp_path / "student", student=options["backbone"], overrides=short)
     fit(data, tmp_path / "tuned", finetune=1, overrides=f"{short}|train eval_step 2{overrides}", **options)
-    for run in ("student", "tuned"):
+    for run in ("student", "tuned/tuned_backbone"):
         pipelines = load_config(tmp_path / run / "recipe.py")["data"]["labeled_pipelines"]
         assert ("RandomHorizontalFlip" in str(pipelines)) == mirrors
+    assert ("RandomRotation" in str(pipelines)) == mirrors
 
 
 def test_preload_is_refused_since_it_would_crop(options, tmp_path):

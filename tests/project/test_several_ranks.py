@@ -70,6 +70,18 @@ def test_two_nodes_with_a_cache_each_embed_each_image_once_even_after_a_kill(hom
         assert sorted(paths[0]) == sorted(paths[1])
 
 
+def tune_on_node(home, options, folder, rate):
+    overrides = f"train total_steps 4|amp use False|log tensorboard False|optimizer lr {rate}"
+    return fit(home / "photos", folder, finetune="auto", overrides=overrides, **options).findings.tuning is not None
+
+
+@pytest.mark.parametrize(("rate", "is_tuned"), [(0.001, True), (1e30, False)])
+def test_all_ranks_fine_tune_and_outlive_a_divergence(home, options, tmp_path, rate, is_tuned):
+    with Ranks(2, tune_on_node, home, options, tmp_path, rate) as ranks:
+        assert ranks.results() == [is_tuned] * 2
+    assert "2 processes." in (tmp_path / "train.log").read_text("utf-8")
+
+
 def fit_nothing(folder):
     with pytest.raises(DataError, match="no folder or file") as caught:
         fit(folder / "absent", folder / "out")

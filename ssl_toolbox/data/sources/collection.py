@@ -112,7 +112,11 @@ def collection_source(
             raise ConfigError("the data has a test set of its own, or needs one. Remove this key.", "test_size")
         groups = source.train.extras.get("group")
         tested = validation_mask(source.train.labels, len(classes), test_size, 0, groups, "test")
-        source.train, source.test = source.train.subset(~tested), source.train.subset(tested)
+        taken = {_content_of(each.path) for each in itertools.compress(records, tested)}  # copies must not train
+        is_taken = torch.tensor([_content_of(each.path) in taken for each in records])
+        source.train, source.test = source.train.subset(~is_taken), source.train.subset(tested)
+        if pool := splits.get("unlabeled"):
+            splits["unlabeled"] = replace(pool, records=[e for e in pool.records if _content_of(e.path) not in taken])
     for name in ("val", "test"):
         if name in splits:
             setattr(

@@ -132,7 +132,7 @@ def settled(table: Table, columns: Columns, multi_label: bool) -> Columns:
     said = (
         f"{role}: {first_few((table.headings.get(n) or n for n in own), 20)}" for role, own in roles.items() if any(own)
     )
-    if table.header_line and len(table.columns) > 1:
+    if table.header_line and len(table.columns) > 1 and list(table.columns) != ["path", "label"]:
         logger.info("Columns of %s: %s.", table.file, "; ".join(said))
     return columns
 

@@ -96,7 +96,7 @@ def load_teacher(
         teacher = read_teacher(source, classes, takes, multi_label)
         if scored_run and teacher.run:
             check_same_validation(teacher.run, scored_run)
-        logger.info("Distilling from %s, fingerprint %s.", name_of(source), teacher_key(teacher))
+        logger.info("The teacher is %s, with fingerprint %s.", name_of(source), teacher_key(teacher))
         return OnlineTeacher(teacher, loaders, student_margin)
 
     stored = read_cache(Path(cache).expanduser())
@@ -105,7 +105,7 @@ def load_teacher(
         logger.warning("There is no teacher %s, so it was not checked that %s is its cache.", source, cache)
     elif source is not None and not is_key_of(read_teacher(source, classes, takes, multi_label), stored.teacher):
         raise CheckpointError(f"{cache} is not the cache of {name_of(source)}. {REWRITE} Or remove the key 'teacher'.")
-    logger.info("Distilling from the cache %s, of the teacher with fingerprint %s.", cache, stored.teacher)
+    logger.info("The teacher is the cache %s, with fingerprint %s.", cache, stored.teacher)
     try:
         return CachedTeacher(stored, loaders, student_margin)
     except DataError as error:

@@ -15,7 +15,7 @@ from ssl_toolbox.models.encoders.adapters import adaptable_layers, import_peft
 from ssl_toolbox.models.encoders.interface import Encoder
 from ssl_toolbox.optim import build_optimizer, build_scheduler
 from ssl_toolbox.project.collection import Collection
-from ssl_toolbox.project.recipe import at_size, check_training_data, training_overrides, training_pipelines
+from ssl_toolbox.project.recipe import SHRINK, at_size, check_training_data, training_overrides, training_pipelines
 from ssl_toolbox.project.teaching import TAUGHT, TEACHER_CACHE
 from ssl_toolbox.trainers import build_trainer
 
@@ -73,10 +73,8 @@ def outline_of(choice: Choice, collection: Collection, labeled_share: float, fli
     quarter_turn = dict(type="RandomApply", transforms=[dict(type="RandomRotation", degrees=[90, 90])], p=0.5)
     half_turn = dict(type="RandomApply", transforms=[dict(type="RandomRotation", degrees=[180, 180])], p=0.5)
     weak = [*framing, *[dict(type="RandomHorizontalFlip")] * flip, *[quarter_turn, half_turn] * turn]
-    # It shrinks and shifts the picture. A crop would cut off whatever tells the class from near a side.
-    shrink = dict(type="RandomAffine", degrees=0, translate=[0.06, 0.06], scale=[0.88, 1.0], interpolation="bilinear")
     jitter = dict(type="ColorJitter", brightness=0.15, contrast=0.15, saturation=0.15)
-    strong = [*weak, shrink | {"fill": [124, 116, 104]}, jitter, normalize]
+    strong = [*weak, SHRINK, jitter, normalize]
     batch_size = next((size for size in (4, 8) if labeled_share * BATCH <= size), BATCH // 2)
     data = training_pipelines(encoder, flip) | {
         "labeled_pipelines": [strong],

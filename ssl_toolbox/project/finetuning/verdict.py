@@ -45,7 +45,7 @@ def save_finetuned(
 ) -> tuple[Result, SavedModel]:
     """The classifier on the frozen and the tuned features together. Or `frozen`, if tuning loses or diverges."""
     solution, settled = cast(Solution, frozen.solution), _settled(frozen, Table.read(stage.parent))
-    scored, sample = validation_labels(solution, settings.seed), _unlabeled_sample(solution)
+    scored, sample = validation_labels(solution, recipe["seed"]), _unlabeled_sample(solution)
     if len(scored) < _SCANT_LABELS and len(sample) >= _ENOUGH_UNLABELED:
         scored = scored[:0]
     if settled and settled.high < 0 and not len(scored):
@@ -74,7 +74,8 @@ def save_finetuned(
             result.temper(paired.temperature)
             estimate: Estimate | None = paired.estimate(usual)
             coverage, accuracy = paired.coverage(usual), paired.estimate(usual[:0]).accuracy
-            tuning = Tuning(len(scored), accuracy, paired.gain, paired.gain.value > -1e-9, last_round=settled)
+            kept = paired.gain.value + paired.gain.high >= 0  # unless it loses by a standard error
+            tuning = Tuning(len(scored), accuracy, paired.gain, kept, last_round=settled)
         else:
             differ = _disagreement(solution, tuned, compared)
             estimate = _widened(solution.estimate, differ.high) if solution.estimate and len(compared) else None
@@ -98,6 +99,8 @@ def validation_labels(solution: Solution, seed: int) -> Tensor:
     count = min(len(rows) // _ONE_LABEL_IN, _MOST_LABELS)
     if count < _FEWEST_LABELS or solution.estimate is None:
         return rows[:0]
+    sizes = solution.cv_groups[rows].bincount()[solution.cv_groups[rows]]
+    rows = rows[sizes <= max(count // 10, 2 * int(sizes.median()))]  # one long chain would be most of the evidence
     try:
         kept = rows[validation_mask(solution.labels[rows], solution.num_classes, count, seed, solution.cv_groups[rows])]
     except ConfigError:  # too much would have to go for every class to keep a label
