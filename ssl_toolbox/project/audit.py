@@ -75,7 +75,7 @@ def audit(
         if is_fit_folder(target) and method != "dynamics" and cfg is None:
             changes = dict(corrections=corrections, backbone=backbone, image_size=image_size, overrides=overrides)
             project = Project.read(target, **changes, **reading)
-            issues = project.solve().issues()
+            issues = project.tuned(project.solve()).issues()
         elif is_run:
             with opened(checkpoint, cfg, overrides) as (stored, config):
                 issues = _of_run(stored, config, method, corrections, backbone, image_size)

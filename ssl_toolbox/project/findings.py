@@ -100,6 +100,8 @@ class Tuning:
             ]
         elif self.kept:
             said += ["There are too few images to compare the tuned model with the frozen one, which may be better."]
+        elif not self.last_round or self.last_round.high >= 0:
+            said += ["The labels give the tuned features no weight."]
         if self.last_round:
             said += [f"By your answers, the last round's tuned model gained {gain(*self.last_round)}."]
         return " ".join([*said, f"The {'tuned' if self.kept else 'frozen'} model is saved."])

@@ -38,7 +38,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         row: Prediction(paths[row], table.text(code), confidence, score)
         for row, code, confidence, score in zip(unlabeled.tolist(), *columns, strict=True)
     }
-    to_label = result.to_label(TO_LABEL).tolist()
+    to_label = list(dict.fromkeys([*table.to_settle(), *result.to_label(TO_LABEL).tolist()]))[:TO_LABEL]
     by_names = {
         row: predictions[row]._replace(label=table.text(code), confidence=float(table.zero_shot_confidence[row]))
         for row in to_label
@@ -53,7 +53,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         classes=labels.names,
         class_counts=result.class_counts,
         estimate=model.estimate,
-        noise_rate=solution.noise_rate if solution else None,
+        noise_rate=result.frozen.noise_rate if result.frozen else None,
         issues=result.issues(),
         predictions=list(predictions.values()),
         to_label=[by_names.get(row) or predictions[row] for row in to_label],
@@ -68,7 +68,7 @@ def findings_of(origin: str, result: Result, model: SavedModel, out: Path) -> Fi
         annotators=list(_annotators(result)),
         open_votes=sorted(_open_votes(result), key=lambda each: each.confidence),
         notices=[*model.notices, *result.notices()],
-        unlike=solution.misfit.unlike if solution else 0.0,
+        unlike=result.frozen.misfit.unlike if result.frozen else 0.0,
         has_model=solution is not None,
         coverage=model.coverage,
         suggested_by_names={paths[row] for row in by_names},
@@ -143,7 +143,7 @@ def _open_votes(result: Result) -> Iterator[OpenVote]:
 
 def _earlier_rounds(result: Result, out: Path) -> Iterator[Round]:
     """Each is scored on today's labels, by what its frozen model predicted without them."""
-    table, labels, solution = result.table, result.labels, result.solution
+    table, labels, solution = result.table, result.labels, result.frozen
     for number, home in list(enumerate(folder.rounds(out), 1))[-_ROUNDS_SHOWN:] if solution else ():
         if earlier := Table.read(home):
             aligned, count = earlier.aligned(table, labels), int((earlier.labels >= 0).sum())

@@ -176,8 +176,8 @@ class ProjectSettings:
 
 
 def backbone_name(given: str | Path) -> str:
-    """A folder goes by its absolute path."""
-    return _existing(given) if Path(given).expanduser().is_dir() else str(given)
+    """A folder or a checkpoint goes by its absolute path."""
+    return _existing(given) if Path(given).expanduser().is_dir() or str(given).endswith(".pth.tar") else str(given)
 
 
 def several(value: Any) -> list[Any]:

@@ -32,7 +32,7 @@ class Result:
     Attributes:
         solution: None until two classes have a label. Its rows are positions in `rows`.
         crowd: the solution, if it comes from annotators' votes.
-        frozen: the result without a tuned backbone, if this one has that.
+        frozen: the solution without any tuned backbone. That has learnt the labels, so only this one gives figures.
         temperature: divides the solution's logits.
     """
 
@@ -50,7 +50,6 @@ class Result:
         self.targets, self.class_counts = labels.targets(labels.codes[rows]), labels.class_counts()
         self.confirmed = torch.from_numpy((labels.confirmed & (labels.codes >= 0))[rows])
         self.solution: Solution | None = None
-        self.frozen, self.temperature = cast(Result | None, None), 1.0
         thumbnails, classes = collection.thumbnails_at(rows), range(len(labels.names))
         if np.count_nonzero(self.class_counts) < 2:
             self.feature_index = classifier.index_of(features, len(classes), thumbnails)
@@ -58,7 +57,7 @@ class Result:
             groups = None if collection.groups is None else collection.groups[rows]
             classifier.fit(features, self.targets, groups, self.confirmed, classes, self._votes(), None, thumbnails)
             self.solution, self.feature_index = classifier.solution_, classifier.solution_.feature_index
-        self.crowd = self.solution if collection.votes else None
+        self.frozen, self.crowd, self.temperature = self.solution, self.solution if collection.votes else None, 1.0
         table.scored[rows], table.duplicate_of[rows] = True, rows[self.feature_index.duplicate_of.numpy()]
         if self.solution:
             self._fill(self.solution)
@@ -68,10 +67,7 @@ class Result:
         """Unlabelled rows of the table, most useful first, but none that `skip` marks."""
         skipped, solution = None if skip is None else torch.from_numpy(np.flatnonzero(skip[self.rows])), self.solution
         if solution and not typical:
-            first = [row for row in self.table.to_settle() if skip is None or not skip[row]]
-            return np.array(
-                list(dict.fromkeys([*first, *self.rows[solution.to_label(count, skipped).numpy()]]))[:count], int
-            )
+            return self.rows[solution.to_label(count, skipped).numpy()]
         codes, layer_weights = (
             torch.from_numpy(self.labels.codes[self.rows]),
             solution.layer_weights if solution else None,
@@ -95,12 +91,14 @@ class Result:
         ]
 
     def with_backbone(self, tuned: Collection, classifier: FeatureClassifier) -> "Result":
-        """The result with a tuned backbone's features as well, and as sure as this one.
-
-        That backbone has learnt the labels, so cross-validation would make its model too sure, and flatter it.
-        """
+        """The result with a tuned backbone's features as well, and as sure as this one."""
         result = Result(tuned, self.labels, self._inventory, self.rows, classifier.set_params(widths=tuned.widths))
-        result.frozen, result.table.frozen_predictions[:] = self, self.table.predictions
+        result.frozen, result.crowd, table, frozen = self.solution, self.crowd, result.table, self.table
+        table.frozen_predictions[:] = frozen.predictions
+        # It may doubt a label that it was taught, but it cannot vouch for one.
+        stands = (~frozen.flagged & (frozen.wrong > table.wrong)) | frozen.voted
+        for name in ("wrong", "right", "flagged", "doubted", "suggested", "consensus"):
+            getattr(table, name)[stands] = getattr(frozen, name)[stands]
         if self.solution and result.solution:
             sample = self.feature_index.order[:CHUNK_ROWS]
             own, wanted = (each._logits(sample) for each in (result, self))
@@ -122,7 +120,7 @@ class Result:
 
     def notices(self) -> list[str]:
         names = self.labels.names
-        notices = notices_of(self.solution, names) if self.solution else []
+        notices = notices_of(self.frozen, names) if self.frozen else []
         if self.solution and (
             empty := [f"'{name}'" for name, n in zip(names, self.class_counts, strict=True) if not n]
         ):

@@ -67,7 +67,7 @@ class Queues:
         }
 
     def errors_left(self) -> str:
-        solution, unflagged = self.model.result.solution, ~self.confirmed & ~self.table.flagged
+        solution, unflagged = self.model.result.frozen, ~self.confirmed & ~self.table.flagged
         is_known = solution is not None and solution.noise_rate is not None
         return errors_in_words(float(self.table.wrong[unflagged].sum()) if is_known else None)
 

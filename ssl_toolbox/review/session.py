@@ -181,9 +181,9 @@ class Session:
         self._unsaved, self._is_due = self.project.unsaved(self._answering.labels)
 
     def _show(self, result: Result) -> None:
-        predictions = Predictions(
-            self.project.tuned(result), self._answering.skipped | (result.labels.codes < NO_LABEL)
-        )
+        tuned, passed_over = self.project.tuned(result), self._answering.skipped | (result.labels.codes < NO_LABEL)
+        saved = None if tuned is result else self.project.saved_table(result.labels)
+        predictions = Predictions(tuned, passed_over, saved.to_settle() if saved else ())
         with self._lock:
             self.predictions = predictions
             if predictions.estimate:

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support.fitting import table
 
 import ssl_toolbox
 from ssl_toolbox import UserError, fit, load_config
 from ssl_toolbox.cli import main
+from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.finetuning import recipe, training
 from ssl_toolbox.project.folder import TABLE
-from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.recipe import backbones_for
 from ssl_toolbox.project.table import Table
 from ssl_toolbox.review.session import open_session
@@ -96,18 +97,35 @@ def test_answers_for_a_few_disagreements_settle_which_model_is_better(
     assert len(asked) == 20
     assert tuning.last_round.value == pytest.approx((1 if tuned_is_right else -1) * 100 * 40 / count)
     assert tuning.kept == tuned_is_right == (out / "tuned_backbone").exists()
+    monkeypatch.setattr(training, "run_config", None)  # a round with nothing new keeps the verdict, and does not tune
+    assert fit(out=out).findings.tuning == tuning
 
 
-def test_disagreements_come_first_among_the_images_to_label(tuned):
-    result = Project.read(tuned).solve()
-    surest = [
-        row
-        for row in np.argsort(-result.table.confidence)
-        if result.table.labels[row] < 0 and not result.table.unknown[row]
-    ][:30]
-    assert not set(result.to_label(20)) <= set(surest)
-    result.table.frozen_predictions[surest] ^= 1
-    assert set(result.to_label(100)[:20]) <= set(surest)
+def test_the_page_asks_first_for_the_disagreements_that_the_next_round_scores(tuned, tmp_path_factory):
+    out = tmp_path_factory.mktemp("asked") / "out"
+    asked, _ = with_disagreements(tuned, out, True)
+    with open_session(out) as session:
+        assert [Path(session.path_of(row)) for row in session.predictions.to_label[:20]] == asked
+
+
+def test_labels_that_the_backbone_has_learnt_raise_no_figure(photos, options, tmp_path, monkeypatch):
+    """Its features are replaced by ones that spell out every label."""
+    frozen = fit(photos, tmp_path, overrides=QUIET.split("|")[-1], **options).findings
+    with_backbone = Collection.with_backbone
+
+    def memorising(collection, file):
+        other = with_backbone(collection, file)
+        other.features[:8, -128:-64] += 30 * torch.tensor([1.0] * 4 + [-1.0] * 4)[:, None]
+        other.features[8:, -128:-64] += 30 * torch.tensor([1.0, -1.0] * 200)[:, None]
+        return other
+
+    monkeypatch.setattr(Collection, "with_backbone", memorising)
+    findings = fit(out=tmp_path, finetune="all", overrides=f"{QUIET}|train total_steps 1").findings
+    assert findings.tuning.kept
+    assert (findings.noise_rate, findings.rounds[-1].lead.value) == (frozen.noise_rate, 0)
+    asked = [Path(each.path).name for each in findings.to_label[:20]]
+    before, after = ({Path(each.path).name: each.label for each in own.predictions} for own in (frozen, findings))
+    assert all(before[name] != after[name] for name in asked)
 
 
 def test_the_review_page_predicts_with_the_tuned_features_and_estimates_without(tuned, tmp_path_factory):

@@ -1,5 +1,6 @@
 """Saving the tuned model or the frozen one, and saying of their difference only what the labels can show."""
 
+import json
 import logging
 import os
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.errors import ConfigError, TrainingError
 from ssl_toolbox.core.files import remove
 from ssl_toolbox.data.splits import validation_mask
@@ -44,13 +46,21 @@ def save_finetuned(
     started: float,
 ) -> tuple[Result, SavedModel]:
     """The classifier on the frozen and the tuned features together. Or `frozen`, if tuning loses or diverges."""
-    solution, settled = cast(Solution, frozen.solution), _settled(frozen, Table.read(stage.parent))
+    solution, saved = cast(Solution, frozen.solution), Table.read(stage.parent)
+
+    def fall_back(**findings: Any) -> tuple[Result, SavedModel]:
+        remove(stage / TUNED)
+        return frozen, replace(save_frozen(recipe, frozen, stage), **findings)
+
+    repeated = _last_verdict(frozen.table, saved, settings, stage.parent)
+    if repeated and not repeated.kept:
+        return fall_back(tuning=repeated)
+    settled = repeated.last_round if repeated else _settled(frozen, saved)
     scored, sample = validation_labels(solution, recipe["seed"]), _unlabeled_sample(solution)
     if len(scored) < _SCANT_LABELS and len(sample) >= _ENOUGH_UNLABELED:
         scored = scored[:0]
     if settled and settled.high < 0 and not len(scored):
-        tuning = Tuning(0, None, settled, kept=False, last_round=settled)
-        return frozen, replace(save_frozen(recipe, frozen, stage), tuning=tuning)
+        return fall_back(tuning=Tuning(0, None, settled, kept=False, last_round=settled))
     compared = scored if len(scored) else sample
     withheld = frozen.rows[torch.isin(solution.cv_groups, solution.cv_groups[compared]).numpy()]
     kind = "labels" if len(scored) else "unlabelled images"
@@ -62,11 +72,12 @@ def save_finetuned(
             teacher = solution.without(frozen.features, scored) if len(scored) else solution
         run = tuned_backbone(frozen, teacher, withheld, settings, stage, started)
     except TrainingError as error:
-        notice = f"The frozen model is saved, since fine-tuning {error}"
-        return frozen, replace(save_frozen(recipe, frozen, stage), notices=[notice])
+        return fall_back(notices=[f"The frozen model is saved, since fine-tuning {error}"])
 
     result = with_backbone(frozen, stage / TUNED / TUNED_BACKBONE)
     tuned, coverage = cast(Solution, result.solution), []
+    if not tuned.mean_layer_weights[-2]:  # its output stands just before the first backbone's
+        return fall_back(tuning=Tuning(0, None, Interval(0, 0, 0), kept=False, last_round=settled))
     with plain_torch():
         if len(scored):
             paired = PairedComparison(solution, scored, tuned.cross_validated_logits(scored))
@@ -78,18 +89,17 @@ def save_finetuned(
             tuning = Tuning(len(scored), accuracy, paired.gain, kept, last_round=settled)
         else:
             differ = _disagreement(solution, tuned, compared)
-            estimate = _widened(solution.estimate, differ.high) if solution.estimate and len(compared) else None
+            estimate = _widened(solution, differ.high) if len(compared) else None
             tuning = Tuning(0, None, Interval(0, -differ.high, differ.high), True, differ, settled)
     if not tuning.kept:
-        remove(stage / TUNED)
-        return frozen, replace(save_frozen(recipe, frozen, stage), tuning=tuning)
+        return fall_back(tuning=tuning)
     result.table.validation[withheld] = len(scored) > 0
     backbones = [*frozen.collection.backbone_names, os.path.realpath(stage.parent / TUNED / TUNED_BACKBONE)]
     model = {key: value for key, value in recipe["model"].items() if key not in ("depths", "blocks")}
-    saved = save_frozen(recipe | {"model": model | {"backbone": backbones}}, result, stage)
-    metrics = saved.metrics | {"losses": run["losses"]}
+    final = save_frozen(recipe | {"model": model | {"backbone": backbones}}, result, stage)
+    metrics = final.metrics | {"losses": run["losses"]}
     return result, replace(
-        saved, metrics=metrics, estimate=estimate, coverage=coverage, tuning=tuning, tuned=run["config"]
+        final, metrics=metrics, estimate=estimate, coverage=coverage, tuning=tuning, tuned=run["config"]
     )
 
 
@@ -109,12 +119,14 @@ def validation_labels(solution: Solution, seed: int) -> Tensor:
 
 
 def _unlabeled_sample(solution: Solution) -> Tensor:
-    """Whole groups without a label. On images that it has learnt from, the tuned model would agree too well."""
+    """Whole groups, first those without a label. On images that it has learnt from, the tuned model would agree."""
     order, groups = solution.feature_index.order, solution.cv_groups
-    rows = order[(solution.in_distribution & ~torch.isin(groups, groups[solution.rows]))[order]]
-    first = torch.tensor(list(dict.fromkeys(groups[rows].tolist())), dtype=torch.long)
-    fits = groups.bincount()[first].cumsum(0) <= min(len(rows) // _ONE_UNLABELED_IN, _MOST_UNLABELED)
-    return rows[torch.isin(groups[rows], first[fits])]
+    rows = order[solution.in_distribution[order]]
+    rows = rows[torch.isin(groups[rows], groups[solution.rows]).int().argsort(stable=True)]
+    room, sizes = min(len(rows) // _ONE_UNLABELED_IN, _MOST_UNLABELED), groups.bincount()
+    queue = torch.tensor(list(dict.fromkeys(groups[rows].tolist())), dtype=torch.long)
+    queue = queue[sizes[queue] <= max(room // 10, 2 * int(sizes[sizes > 0].median()))]
+    return rows[torch.isin(groups[rows], queue[sizes[queue].cumsum(0) <= room])]
 
 
 def _disagreement(frozen: Solution, tuned: Solution, rows: Tensor) -> Interval:
@@ -125,14 +137,31 @@ def _disagreement(frozen: Solution, tuned: Solution, rows: Tensor) -> Interval:
     return Interval(*(100 * share for share in mean_recall(differs, 0 * rows, frozen.cv_groups[rows])))
 
 
-def _widened(frozen: Estimate, points: float) -> Estimate:
-    """What the frozen model's estimate implies for one that is within so many points of it."""
-    bounds = {
-        name: Interval(own.value, max(0.0, own.low - points), min(100.0, own.high + points))
-        for name in ("accuracy", "balanced_accuracy", "agreement")
-        for own in [getattr(frozen, name)]
+def _widened(frozen: Solution, points: float) -> Estimate | None:
+    """What its estimate implies for a model that differs on so many percent. They may all be of the rarest class."""
+    if not (estimate := frozen.estimate):
+        return None
+    sizes = frozen.kinds.unique(return_counts=True)[1].float()
+
+    def wider(own: Interval, by: float) -> Interval:
+        return Interval(own.value, max(0.0, own.low - by), min(100.0, own.high + by))
+
+    balanced = wider(estimate.balanced_accuracy, points * float(sizes.mean() / sizes.min()))
+    accuracy, agreement = wider(estimate.accuracy, points), wider(estimate.agreement, points)
+    return replace(estimate, accuracy=accuracy, balanced_accuracy=balanced, agreement=agreement)
+
+
+def _last_verdict(table: Table, saved: Table | None, settings: ProjectSettings, out: Path) -> Tuning | None:
+    """That of the round before, if it had the same settings, images and labels."""
+    if not saved or ProjectSettings.read(out) != settings or not (out / METRICS).exists():
+        return None
+    if (saved.keys, saved.texts) != (table.keys, table.texts) or not np.array_equal(saved.labels, table.labels):
+        return None
+    stored = json.loads((out / METRICS).read_bytes()).get("tuning") or {}
+    arguments: dict[str, Any] = {
+        name: Interval(**each) if isinstance(each, dict) else each for name, each in stored.items()
     }
-    return replace(frozen, **cast(dict[str, Any], bounds))
+    return Tuning(**arguments) if stored else None
 
 
 def _settled(result: Result, saved: Table | None) -> Interval | None:
