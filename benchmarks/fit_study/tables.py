@@ -149,7 +149,10 @@ def _by_set(runs: pd.DataFrame, figure: str, keys: list[str]) -> str:
     def cells(group: pd.DataFrame) -> Iterable[str]:
         return map(_spread, [*_groups(group, "set", figure), group.groupby("seed")[figure].mean()])
 
-    return _table([figure, *map(NAMES.get, runs.set.unique()), "Mean"], _rows(runs[runs[figure].notna()], keys, cells))
+    return _table(
+        [figure, *(NAMES.get(name, name) for name in runs.set.unique()), "Mean"],
+        _rows(runs[runs[figure].notna()], keys, cells),
+    )
 
 
 def _by_figure(runs: pd.DataFrame, figures: list[str], keys: list[str]) -> str:

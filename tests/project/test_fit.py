@@ -143,7 +143,10 @@ def test_feature_vectors_and_their_corrections(tmp_path):
 
 def test_finetuning_moves_only_the_last_block(fitted, home, options, tmp_path):
     result = fit(home / "photos", tmp_path, test=home / "test", finetune=1, **options)
-    frozen, tuned = read_checkpoint(fitted)["state_dict"], read_checkpoint(tmp_path)["state_dict"]
+    frozen, tuned = (
+        read_checkpoint(fitted)["state_dict"],
+        read_checkpoint(tmp_path / "tuned_backbone/backbone.pth.tar")["state_dict"],
+    )
     moved = [name for name in frozen if name.startswith("encoder") and not frozen[name].equal(tuned[name])]
     assert moved
     assert all("layer.1." in name for name in moved)

@@ -170,7 +170,8 @@ def test_a_run_repeats_exactly_so_any_difference_is_a_keys(name, settings_for, b
 @pytest.mark.parametrize(("name", "key"), [(name, key) for name in OURS for key in own_keys(name)])
 def test_a_key_changes_the_weights_unless_documented_as_inert(name, key, settings_for, baseline):
     settings, overrides = settings_for(name, key), "|".join(entries(RUN, name, key))
-    values = other_values(name, key, settings)
+    warm = [dict(teacher=settings_for("KD")["teacher"])] if key == "warm_start" else None
+    values = warm or other_values(name, key, settings)
     assert values
     for value in values:
         change = (trained(settings | {key: value}, overrides) - baseline(settings, overrides)).abs().max()

@@ -17,6 +17,9 @@ class Linear(torch.nn.Linear):
         self.load_state_dict({"weight": torch.full((1, 1), 1.001), "bias": torch.full((1,), offset)})
         self.fingerprint = lambda: str(offset)
 
+    def parts(self):
+        return [self]
+
     def crop(self, image):
         return torch.tensor(image.getpixel((0, 0)), dtype=torch.uint8).view(3, 1, 1)
 

@@ -72,6 +72,7 @@ def test_audit_ranks_the_wide_margins_of_a_cosine_head(tmp_path):
 
 def test_records_are_audited_by_their_features(tmp_path, monkeypatch):
     class Pixels:
+        parts = lambda self: [self]  # noqa: E731
         image_size, mean, std, blocks = 8, (0.5,) * 3, (0.5,) * 3, ()
         architecture, layers, widths = {}, [1], [192]
         crop = staticmethod(lambda image: torch.tensor(np.array(image)))
