@@ -34,7 +34,7 @@ def _with(**arguments: Any) -> Callable[[], AbstractContextManager[Any]]:
 
 STAGES = {
     "Earlier layers": Stage("4 a class", "accuracy", _patched("learner._MARGIN", 1e9)),
-    "Graph prior": Stage("4 a class", "accuracy", _with(unlabeled_weight=0)),
+    "Graph prior and self-training": Stage("4 a class", "accuracy", _with(unlabeled_weight=0)),
     "Self-training": Stage("4 a class", "accuracy", _patched("learner.Learner.self_train", lambda *_: None)),
     "Restoring a left-out label's weight": Stage("4 a class, alone", "bias", _patched("ridge._MOST_RESTORED", 0.0)),
     "A stricter penalty": Stage("20% flipped", "accuracy", _patched("learner._STRICTER", 1.0)),

@@ -93,10 +93,9 @@ class Tuning:
             said += [f"The tuned model gains {gain(*self.gain)} on {counted(self.held_out, 'validation label')}."]
         elif self.disagreement and self.disagreement.high < 100:
             said += [
-                "There are too few labels to score the tuned model. It disagrees with the frozen one on "
-                f"{self.disagreement.value:.1f}% of new images, so it is within {self.gain.high:.1f} points of it. "
-                "The estimate is the frozen model's, with its range widened by as much. The first images to label "
-                "are a random few of the disagreements, and the next round says which model they favour."
+                f"The tuned and the frozen model disagree on {self.disagreement.value:.1f}% of new images, so the "
+                f"estimate is the frozen one's, give or take {self.gain.high:.1f} points. Label the first images "
+                "that are asked for, and the next round says which is better."
             ]
         elif self.kept:
             said += ["There are too few images to compare the tuned model with the frozen one, which may be better."]

@@ -11,7 +11,7 @@ from torch import Tensor
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.data.preprocessing import Preprocessing
 from ssl_toolbox.deploy.image_files import ImageBatches
-from ssl_toolbox.probe.cv_groups import classes_in_turn
+from ssl_toolbox.probe.cv_groups import classes_in_turn, cluster_weights
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.table import Table
 
@@ -47,7 +47,8 @@ def harmless(
 
     rows, found = np.flatnonzero(table.scored & (table.labels >= 0) & (table.frozen_predictions >= 0)), {}
     given, predicted = (labels.targets(codes[rows], table.texts) for codes in (table.labels, table.frozen_predictions))
-    if len(rows) and _kept(multi_hot(given), multi_hot(predicted), _LEAST_RECALL, _PRESUMED_RIGHT):
+    weights = cluster_weights(torch.from_numpy(table.cv_groups[rows]))[:, None]  # a group fails or passes as one
+    if len(rows) and _kept(multi_hot(given) * weights, multi_hot(predicted), _LEAST_RECALL, _PRESUMED_RIGHT):
         is_sure = (table.labels == NO_LABEL) & (table.best >= 0) & (table.confidence >= _SURE)
         rows = np.flatnonzero(table.scored & (is_sure | (table.labels >= 0)))
         order = classes_in_turn(torch.from_numpy(table.best[rows]), torch.arange(len(rows))).numpy()
@@ -67,4 +68,4 @@ def harmless(
 
 
 def _kept(before: Tensor, after: Tensor, share: float, presumed: int = 0) -> bool:
-    return bool(((before & after).sum(0) + presumed >= share * (before.sum(0) + presumed)).all())
+    return bool(((before * after).sum(0) + presumed >= share * (before.sum(0) + presumed)).all())

@@ -119,6 +119,14 @@ def test_training_mirrors_only_where_that_is_harmless_and_allowed(options, tmp_p
     assert ("RandomRotation" in str(pipelines)) == mirrors
 
 
+def test_a_class_that_is_one_group_does_not_forbid_mirrors(options, tmp_path):
+    files = sorted(halves(tmp_path / "data", range(27), [RED, GREEN, np.s_[..., 2]]).glob("*/*"))
+    rows = (f"{file},c{file.parent.name},{'one' if file.parent.name == '2' else file.stem}" for file in files)
+    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *rows]))
+    fit(tmp_path / "list.csv", tmp_path / "out", finetune=1, overrides="train total_steps 1|amp use False", **options)
+    assert "RandomHorizontalFlip" in (tmp_path / "out/tuned_backbone/recipe.py").read_text()
+
+
 def test_preload_is_refused_since_it_would_crop(options, tmp_path):
     with pytest.raises(ConfigError, match="central squares"):
         fit(
