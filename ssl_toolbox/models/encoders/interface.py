@@ -40,7 +40,10 @@ class Encoder(nn.Module):
         widths: that of each layer in it.
         blocks: its repeated blocks, in the order they run. A model with none gives its own modules.
         layers: the blocks after which it reads features, counting from 1; empty for the output alone.
+        views: over which a `JoinedEncoder` averages its features. Each is so many quarter turns, plus 4 for a mirror.
     """
+
+    views: Sequence[int] = (0,)
 
     def __init__(self, model: nn.Module, architecture: Mapping[str, Any]) -> None:
         super().__init__()

@@ -29,7 +29,8 @@ class JoinedEncoder(Encoder):
             first.mean,
             first.std,
         )
-        self.architecture = {"members": [{**each.architecture, "layers": each.layers} for each in members]}
+        described = [{**each.architecture, "layers": each.layers, "views": list(each.views)} for each in members]
+        self.architecture = {"members": described}
         depths = [
             (layer / len(member.widths), number == 0, width)
             for number, member in enumerate(members)
@@ -46,14 +47,16 @@ class JoinedEncoder(Encoder):
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.join([member(self._adapted(images, member)) for member in self.backbones()])
+        return self.join([_averaged(member, self._adapted(images, member)) for member in self.backbones()])
 
     def backbones(self) -> list[Encoder]:
         return [member for member in self.members if isinstance(member, Encoder)]
 
     def parts(self) -> list[Encoder]:
+        plain = (self.image_size, 1)
         return [
-            each if each.image_size == self.image_size else JoinedEncoder([each], self) for each in self.backbones()
+            each if (each.image_size, len(each.views)) == plain else JoinedEncoder([each], self)
+            for each in self.backbones()
         ]
 
     def join(self, features: Sequence[Tensor]) -> Tensor:
@@ -62,7 +65,7 @@ class JoinedEncoder(Encoder):
         return torch.cat([layers[position] for position in self._order], 1)
 
     def fingerprint(self) -> str:
-        decisive = [self.image_size, *(member.fingerprint() for member in self.backbones())]
+        decisive = [self.image_size, *((member.fingerprint(), *member.views) for member in self.backbones())]
         return hashlib.sha256(repr(decisive).encode()).hexdigest()
 
     def _adapted(self, images: Tensor, member: Encoder) -> Tensor:
@@ -72,6 +75,11 @@ class JoinedEncoder(Encoder):
             ..., None, None
         ]
         return images * (std / own_std) + (mean - own_mean) / own_std
+
+
+def _averaged(member: Encoder, images: Tensor) -> Tensor:
+    views = [torch.rot90(images.flip(3) if view >= 4 else images, view % 4, (2, 3)) for view in member.views[1:]]
+    return sum(map(member, views), member(images)) / len(member.views)
 
 
 def load_backbones(names: str | Sequence[str], image_size: int | None = None, fetch_weights: bool = True) -> Encoder:
@@ -88,20 +96,25 @@ def load_backbones(names: str | Sequence[str], image_size: int | None = None, fe
 
 
 def stored_backbone(path: str) -> Encoder:
-    """With the size and the layers that it was trained at."""
+    """With the size and the layers that it was trained at, and the views that `fit` found harmless."""
     from ssl_toolbox.models.stored import stored_network  # which builds models, and so imports this module
 
-    if not isinstance(encoder := getattr(stored_network(read_checkpoint(path)), "encoder", None), Encoder):
+    checkpoint = read_checkpoint(path)
+    if not isinstance(encoder := getattr(stored_network(checkpoint), "encoder", None), Encoder):
         raise ConfigError(f"{path} holds no model of type 'pretrained'.", "backbone")
     if isinstance(encoder, JoinedEncoder):
         raise ConfigError(f"{path} holds several backbones. Name each of them instead.", "backbone")
+    encoder.views = checkpoint.get("views", encoder.views)
     return encoder
 
 
 def rebuild_backbones(architecture: Mapping[str, Any]) -> JoinedEncoder:
     members = []
     for described in architecture["members"]:
-        members.append(member := rebuild_encoder({key: described[key] for key in described if key != "layers"}))
+        members.append(
+            member := rebuild_encoder({key: described[key] for key in described if key not in ("layers", "views")})
+        )
+        member.views = described.get("views", member.views)
         if layers := described["layers"]:
             member.read_layers(sorted({*layers, len(member.blocks)}))
             member.keep_blocks(layers[-1])

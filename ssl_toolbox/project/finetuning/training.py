@@ -39,6 +39,8 @@ logger = logging.getLogger(__name__)
 MINUTES, EPOCHS, FEWEST_STEPS = 15.0, 5, 100
 _WANTED_EPOCHS, _MOST_EPOCHS, _PASSES_A_STEP = 16, 60, 4  # a weak view, and a strong one forward and back
 _FOR_THE_REST, _LEAST_SHARE = 0.08, 0.25  # of the minutes
+# What `Encoder.views` may be, by whether mirrors and turns are harmless.
+_VIEWS = {(False, False): [0], (True, False): [0, 4], (False, True): [0, 2, 1, 3], (True, True): [0, 5, 2, 7]}
 _INPUTS = "inputs"  # the checkpoint's key for all that decided the run
 
 
@@ -72,11 +74,12 @@ def tuned_backbone(
         remove(other)
     listed = [(collection.paths[row], text) for row, text in zip(rows, texts, strict=True)]
     write_csv(made_folder(home) / TAUGHT, ["path", "label"], listed)
+    symmetries = _symmetries(result)
     if (home / LATEST).exists():  # the plan came from timings, so it must not be made anew
         recipe = relocated(read_checkpoint(home / LATEST)["config"], home)
     else:
         logits = teacher.model.logits(result.features[result.rows.searchsorted(rows)].float())
-        recipe = _planned(result, logits, listed, settings, home, started)
+        recipe = _planned(result, logits, listed, symmetries, settings, home, started)
     try:
         outcome = on_every_rank(_trained, recipe | {WRITTEN_IN: str(home)}, home)
     except Interrupted as error:
@@ -98,16 +101,24 @@ def tuned_backbone(
     write_csv(folder / TAUGHT, ["path", "label"], [(paths_from(final)(path), text) for path, text in listed])
     shutil.copy(home / TEACHER_CACHE, folder)
     checkpoint = read_checkpoint(home / LATEST) | {"optimizer": None, _INPUTS: name, "losses": outcome["losses"]}
+    affordable_views = max(1, collection.encoder.image_size**2 // recipe["model"]["image_size"] ** 2)
+    checkpoint["views"] = _VIEWS[symmetries][:affordable_views]
     write_checkpoint(folder / TUNED_BACKBONE, checkpoint)
     return checkpoint
 
 
 def _planned(
-    result: Result, logits: Tensor, listed: list[tuple[str, str]], settings: ProjectSettings, home: Path, started: float
+    result: Result,
+    logits: Tensor,
+    listed: list[tuple[str, str]],
+    symmetries: tuple[bool, bool],
+    settings: ProjectSettings,
+    home: Path,
+    started: float,
 ) -> dict[str, Any]:
     """The recipe, with its teacher's cache written. The minutes are the whole command's, if that leaves enough."""
     collection, count, ranks = result.collection, len(listed), ranks_at_hand()
-    minutes, flip_and_turn = settings.minutes or (MINUTES if settings.finetune == "auto" else 0), _symmetries(result)
+    minutes = settings.minutes or (MINUTES if settings.finetune == "auto" else 0)
 
     def seconds_left() -> float:
         return max(60 * minutes * (1 - _FOR_THE_REST) - (time.monotonic() - started), 60 * minutes * _LEAST_SHARE)
@@ -115,7 +126,7 @@ def _planned(
     choice = as_asked(collection, settings.finetune)
     if settings.finetune == "auto":
         choice = affordable(collection, seconds_left() * ranks / (count * _WANTED_EPOCHS * _PASSES_A_STEP))
-    outline = outline_of(choice, collection, sum(bool(text) for _, text in listed) / count, *flip_and_turn)
+    outline = outline_of(choice, collection, sum(bool(text) for _, text in listed) / count, *symmetries)
     outline["data"]["classes"] = result.labels.names
 
     def recipe_of(steps: int) -> dict[str, Any]:

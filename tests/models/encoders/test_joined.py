@@ -10,7 +10,7 @@ from support.fitting import COLOURS, photo, save, save_backbone
 import ssl_toolbox
 from ssl_toolbox import ConfigError, build_model
 from ssl_toolbox.cli import main
-from ssl_toolbox.models.encoders.joined import load_backbones
+from ssl_toolbox.models.encoders.joined import JoinedEncoder, load_backbones, rebuild_backbones
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +52,15 @@ def test_fit_takes_several_and_computes_only_the_new_ones_features(names, tmp_pa
 def test_several_cannot_be_fine_tuned_in_a_config(names):
     with pytest.raises(ConfigError, match="no finetune"):
         build_model(dict(type="pretrained", backbone=names, finetune="all"), num_classes=2)
+
+
+@torch.no_grad()
+def test_a_member_averaged_over_all_turns_cannot_tell_them_apart(names):
+    first, other = map(load_backbones, names)
+    other.views = [0, 1, 2, 3]
+    images, joined = torch.randn(2, 3, 16, 16), JoinedEncoder([first, other])
+    rebuilt = rebuild_backbones(joined.architecture)
+    rebuilt.load_state_dict(joined.state_dict())
+    averaged, plain = (joined(images) - rebuilt(images.rot90(1, (2, 3)))).chunk(4, 1)[2:]
+    assert averaged.abs().max() < 1e-4 < plain.abs().max()
+    assert torch.allclose(joined.join([part(images) for part in joined.parts()]), joined(images), atol=1e-5)
