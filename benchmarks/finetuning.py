@@ -3,8 +3,9 @@
     python benchmarks/finetuning.py DATA_ROOT OUT TASK... [--methods METHOD...] [--seeds N...] [--minutes N]
 
 A task is eurosat, flowers, labelme, steel or long_tail, with 4 labels a class and a fifth of the images for the test;
-or flipped, which is 2,000 EuroSAT labels of which 400 are wrong, and 1,000 test images. A method is frozen, auto or
-lora; or usb or labels, which need `make build/usb` and PYTHONPATH=build/usb. Each run adds a line to OUT/runs.jsonl.
+or flipped, which is 2,000 EuroSAT labels of which 400 are wrong, and 1,000 test images. A method is frozen, pair (the
+two frozen backbones that auto starts from), auto or lora; or usb or labels, which need `make build/usb` and
+PYTHONPATH=build/usb. Each run adds a line to OUT/runs.jsonl, and `finetuning_curves.py` draws them.
 Point SSL_TOOLBOX_CACHE at an empty folder to have the features computed within the minutes.
 """
 
@@ -23,8 +24,9 @@ import torch
 import ssl_toolbox
 from ssl_toolbox.deploy.image_files import ImageBatches
 from ssl_toolbox.deploy.running import outputs_for
+from ssl_toolbox.project.recipe import backbones_for
 
-TASKS, METHODS = (*image_sets.FOLDERS, "long_tail", "flipped"), ("frozen", "auto", "lora", "usb", "labels")
+TASKS, METHODS = (*image_sets.FOLDERS, "long_tail", "flipped"), ("frozen", "pair", "auto", "lora", "usb", "labels")
 PER_CLASS, LONG_TAIL = 4, 10
 Listed = list[tuple[Path, str]]
 
@@ -83,7 +85,7 @@ def main() -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:2])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["pair", "auto"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--image-size", type=int, help="for fit; by default its own choice")
@@ -98,10 +100,9 @@ def main() -> None:
             figures = {"curve": curve(train, test, method == "usb", options.minutes, options.rate, seed)}
         else:
             tuning = {"finetune": method, "minutes": options.minutes, "overrides": options.other_args}
+            chosen = {"frozen": {}, "pair": {"backbone": backbones_for(None, "auto")}}.get(method, tuning)
             home = options.out.absolute() / f"{task}-{seed}-{method}-{time.time():.0f}"
-            figures = fitted(
-                train, test, home, seed, image_size=options.image_size, **tuning if method != "frozen" else {}
-            )
+            figures = fitted(train, test, home, seed, image_size=options.image_size, **chosen)
         print(line := json.dumps({"task": task, "seed": seed, "method": method, **figures}), flush=True)
         options.out.mkdir(parents=True, exist_ok=True)
         with (options.out / "runs.jsonl").open("a") as file:
