@@ -46,12 +46,12 @@ from ssl_toolbox.data.samples import Samples, Source
 from ssl_toolbox.data.transforms import BatchTransform
 from ssl_toolbox.deploy.export import export
 from ssl_toolbox.deploy.predict import predict
+from ssl_toolbox.deploy.testing import evaluate
 from ssl_toolbox.deploy.trained_model import Predictor, load
 from ssl_toolbox.engine.logging.loggers import Logger
 from ssl_toolbox.evaluation import Evaluator
 from ssl_toolbox.experiments.compare import compare
 from ssl_toolbox.experiments.count import Counts, count
-from ssl_toolbox.experiments.evaluate import evaluate
 from ssl_toolbox.experiments.feature_dump import dump
 from ssl_toolbox.experiments.lr_finder import RateSweep, find_lr
 from ssl_toolbox.experiments.teacher_cache import cache_teacher
@@ -64,7 +64,7 @@ from ssl_toolbox.models import Network, build_model
 from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.optim import Schedule, build_optimizer, build_scheduler
 from ssl_toolbox.probe.classifier import FeatureClassifier
-from ssl_toolbox.project.audit import audit
+from ssl_toolbox.project.auditing.audit import audit
 from ssl_toolbox.project.backbone_trial import BackboneTrial, try_backbones
 from ssl_toolbox.project.data_export import export_data
 from ssl_toolbox.project.distilling.distill import distill

@@ -25,6 +25,8 @@ def add_commands(commands: Any) -> None:
         "--abstain", action="store_true", help="add unknown_score, and give out-of-distribution images no label"
     )
     predict.add_argument("--min-confidence", type=float, default=0.0, metavar="P", help="give no label below P")
+    predict.add_argument("--heat-maps", metavar="DIR", help="a new folder for pictures of where the model looks")
+    predict.add_argument("--report", metavar="FILE.html", help="a page on the batch's drift and its unknown images")
     predict.set_defaults(run=_predict)
 
     export = _add_model_command(commands, "export", "write a trained model as one ONNX file")
@@ -45,7 +47,7 @@ def _add_model_command(commands: Any, name: str, summary: str) -> argparse.Argum
 def _predict(options: argparse.Namespace) -> None:
     from ssl_toolbox.deploy.predict import Wanted, collect, prediction_stream
 
-    wanted = Wanted(options.top, options.abstain, options.min_confidence)
+    wanted = Wanted(options.top, options.abstain, options.min_confidence, options.heat_maps, options.report)
     given = (options.checkpoint, options.images, options.out, options.cfg, wanted)
     with prediction_stream(*given, device="auto", distributed=True) as (stream, target):
         rows = iter(stream)

@@ -33,6 +33,8 @@ def add_commands(commands: Any) -> None:
     fit.add_argument(
         "--minutes", type=float, metavar="N", help="how long a round with --finetune takes (default: 15 for auto)"
     )
+    fit.add_argument("--negative", metavar="CLASS", help="the class that raises no alarm, such as good; '' clears it")
+    fit.add_argument("--recall", type=float, metavar="R", help="to promise for all other classes (default: 0.95)")
     fit.add_argument(
         "--try-backbones", nargs="+", metavar="NAME[:PX]", help="fit nothing, but compare these on the labelled images"
     )
@@ -51,11 +53,17 @@ def add_commands(commands: Any) -> None:
     )
     export.set_defaults(run=_export_data)
 
-    audit = add_command(commands, "audit", "find the wrong labels of a data set or of a finished run")
+    audit = add_command(
+        commands, "audit", "find a data set's wrong labels, leaks and poor images, or a run's wrong labels"
+    )
     audit.add_argument(
         "data", metavar="DATA|RUN", help="a folder of class folders, a list, a .rec file, a run folder or a checkpoint"
     )
-    audit.add_argument("--out", default="label_issues.csv", help="a .csv file, or a folder for label_issues.csv")
+    audit.add_argument(
+        "--out",
+        default="label_issues.csv",
+        help="a folder for a report and every issue, or a .csv file for the labels alone",
+    )
     audit.add_argument("--method", choices=["dynamics", "features"], help="for a run (default: its training dynamics)")
     audit.add_argument("--fill", choices=["relabel", "drop"], help="answer every row, for use as data.corrections")
     audit.add_argument("--cfg", help="the config of a run with plugins")
@@ -89,7 +97,13 @@ def _fit(options: argparse.Namespace) -> None:
     from ssl_toolbox.project.fit import fit
 
     ask = _ask if sys.stdin and sys.stdin.isatty() else None
-    fit(options.data, options.out, finetune=options.finetune, minutes=options.minutes, ask=ask, **keywords)
+    fit(
+        options.data,
+        options.out,
+        ask=ask,
+        **keywords_of(options, "finetune", "minutes", "negative", "recall"),
+        **keywords,
+    )
 
 
 def _is_data(path: Path) -> bool:
@@ -113,7 +127,7 @@ def _export_data(options: argparse.Namespace) -> None:
 
 
 def _audit(options: argparse.Namespace) -> None:
-    from ssl_toolbox.project.audit import audit
+    from ssl_toolbox.project.auditing.audit import audit
 
     audit(options.data, options.out, **keywords_of(options, "method", "fill", "cfg"), **_shared(options))
 

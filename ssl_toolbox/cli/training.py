@@ -39,7 +39,9 @@ def add_commands(commands: Any) -> None:
     test = add_command(commands, "test", "evaluate a checkpoint")
     test.add_argument("--checkpoint", required=True, help=CHECKPOINT_HELP)
     test.add_argument("--cfg", help=REPLACING_CONFIG_HELP)
-    test.add_argument("--out", help="a folder for the figures and plots")
+    test.add_argument("--out", help="a folder for the figures, plots and a report")
+    test.add_argument("--data", metavar="DATA", help="a labelled folder or table (default: the run's own test set)")
+    test.add_argument("--against", metavar="CHECKPOINT", help="another model to compare with, on the same images")
     test.set_defaults(run=_test)
 
     for command in (train, test):
@@ -66,9 +68,18 @@ def _train(options: argparse.Namespace) -> None:
 
 
 def _test(options: argparse.Namespace) -> None:
-    from ssl_toolbox.experiments.evaluate import evaluate
+    from ssl_toolbox.deploy.testing import evaluate
 
-    metrics = evaluate(options.checkpoint, options.cfg, options.out, overrides=_overrides(options))
+    metrics = evaluate(
+        options.checkpoint,
+        options.cfg,
+        options.out,
+        overrides=_overrides(options),
+        **keywords_of(options, "data", "against"),
+    )
+    metrics.pop("scorecard", None)  # which the log and the files hold
+    if "against" in metrics:
+        metrics["against"] |= {name: len(metrics["against"][name]) for name in ("fixed", "broken")}
     if launcher.is_first():
         print(json.dumps(metrics))
 

@@ -10,8 +10,9 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import psutil
 
@@ -22,6 +23,15 @@ PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _ACCESS_DENIED, _SHARING_VIOLATION = 5, 32  # Windows gives the first for an open target, or a folder with an open file
+
+
+def as_json(value: Any) -> Any:
+    """Named tuples and data classes become dicts, at any depth. Tensors are left out."""
+    if is_dataclass(value) or hasattr(value, "_asdict"):
+        value = value._asdict() if hasattr(value, "_asdict") else vars(value)
+    if isinstance(value, dict):
+        return {name: as_json(part) for name, part in value.items() if not hasattr(part, "numpy")}
+    return list(map(as_json, value)) if isinstance(value, list) else value
 
 
 @contextmanager

@@ -15,9 +15,10 @@ def made_folder(folder: Path) -> Path:
     return folder
 
 
-def check_replaceable(path: Path, first_columns: Sequence[str]) -> None:
+def check_replaceable(path: Path, first_columns: Sequence[str], exactly: bool = False) -> None:
     """Refuses to let a command overwrite a file that does not begin as its own output does, or that is open."""
-    if path.is_file() and path.stat().st_size and not begins_with(path, first_columns):
+    header = [*first_columns[:-1], first_columns[-1] + "\n" * exactly]
+    if path.is_file() and path.stat().st_size and not begins_with(path, header):
         raise RunFolderError(f"{path} exists and was not written by this command. Choose another --out.")
     require_closed([path] if path.is_file() else [])
 

@@ -116,6 +116,7 @@ class Data:
     multi_label: bool
     targets: Sequence[str] | None
     unscored: dict[str, int] = field(default_factory=dict)
+    changed_labels: dict[str, int] = field(default_factory=dict)
 
     def loader(
         self, samples: Samples, pipelines: Sequence[tuple[str, Sequence[Spec]]], split: str, device: torch.device
@@ -289,6 +290,7 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         preprocessing=describe_preprocessing(train, pipelines.get("eval_pipeline", [])),
         unreadable=source.unreadable,
         dropped=source.dropped,
+        changed_labels=source.changed_labels,
         annotators=list(source.annotators),
         multi_label=train.multi_label,
         targets=source.targets,

@@ -181,6 +181,7 @@ class Source:
         unseen_test_classes: the labels of `test` and `val` number identities of their own, not `classes`.
         unreadable: why each skipped file was skipped, by path.
         dropped: the training samples that corrections removed, by name.
+        changed_labels: how many of those in "val" and "test" the corrections changed or removed.
         annotators: the names that the extra "voters" numbers.
         targets: the extras that are ground truth, which unlabelled batches lack. By default that is all of them.
     """
@@ -196,3 +197,4 @@ class Source:
     dropped: list[str] = field(default_factory=list)
     annotators: list[str] = field(default_factory=list)
     targets: Sequence[str] | None = None
+    changed_labels: dict[str, int] = field(default_factory=dict)

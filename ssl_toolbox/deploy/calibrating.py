@@ -10,6 +10,7 @@ from ssl_toolbox.core.checkpoint import CALIBRATION
 from ssl_toolbox.models import Network
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.probe.ood_detector import OODDetector
+from ssl_toolbox.probe.operating_point import at_threshold
 
 
 class Reply(NamedTuple):
@@ -27,15 +28,25 @@ class Calibration(nn.Module):
     Args:
         strangers: the arguments of its `OODDetector`, under the key that checkpoints have for them.
         offsets: are added to the logits for the probabilities, but not to choose the class.
+        negative, threshold, recall: its operating point, at which that class must lead by so much, and what it aims at.
+        training_set: what `drift.Tally` compares a batch with, and the `short_keys` of the images that it learnt from.
     """
 
     offsets: Tensor | None
 
     def __init__(
-        self, temperature: float = 1.0, strangers: Mapping[str, Any] | None = None, offsets: Tensor | None = None
+        self,
+        temperature: float = 1.0,
+        strangers: Mapping[str, Any] | None = None,
+        offsets: Tensor | None = None,
+        negative: int | None = None,
+        threshold: float = 0.0,
+        recall: float = 0.0,
+        training_set: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.temperature = temperature
+        self.temperature, self.negative, self.threshold, self.recall = temperature, negative, threshold, recall
+        self.training_set = training_set
         self.register_buffer("offsets", offsets)
         self.ood_detector = None if strangers is None else OODDetector(**strangers)
 
@@ -48,6 +59,8 @@ class Calibration(nn.Module):
         logits = logits if self.temperature == 1 else logits / self.temperature
         shifted = logits if self.offsets is None else logits + self.offsets
         scores = None if self.ood_detector is None else self.ood_detector(vectors)
+        if self.negative is not None and scores is not None:
+            logits = at_threshold(logits, scores, self.negative, self.threshold)
         return Reply(shifted.sigmoid() if multi_label else shifted.softmax(1), logits, features, scores)
 
 
@@ -83,6 +96,11 @@ def calibrate(
 
 def calibration_entry(temperature: float, detector: OODDetector, offsets: Tensor | None) -> dict[str, Any]:
     return {CALIBRATION: {"temperature": float(temperature), "strangers": detector.arguments(), "offsets": offsets}}
+
+
+def short_keys(keys: Iterable[str]) -> Tensor:
+    """The first 60 bits of each content key."""
+    return torch.tensor([int(key[:15], 16) for key in keys], dtype=torch.long)
 
 
 def _with_vectors(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

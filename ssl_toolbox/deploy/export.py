@@ -75,6 +75,8 @@ def export(
         examples = example_batches(config, images, inputs.prepare, bool(described["mode"])) if int8 else None
         with atomic_write(target) as file:
             metadata = {"classes": stored["classes"], "multi_label": multi_label, "preprocessing": inputs.description}
+            if (negative := Calibration.of(stored).negative) is not None:
+                metadata["negative"] = stored["classes"][negative]
             model = _convert(graph_of(inputs.in_graph), inputs.examples(_TRACED_BATCH)[0], metadata)
             verdict = f"onnxruntime agrees with it to {_check(model, graph_of(), inputs):.0e}"
             if examples:

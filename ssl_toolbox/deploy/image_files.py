@@ -2,11 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
@@ -15,7 +18,8 @@ from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import ConfigError, DataError
 from ssl_toolbox.core.outputs import check_replaceable
 from ssl_toolbox.data.images.decoding import load_image, report_skipped, require_few_unreadable
-from ssl_toolbox.data.preprocessing import Preprocessing
+from ssl_toolbox.data.in_memory.rows import each_input
+from ssl_toolbox.data.preprocessing import Preprocessing, as_image
 from ssl_toolbox.data.tables.folders import scan_unlabeled
 from ssl_toolbox.data.tables.paths import PathFinder
 from ssl_toolbox.data.tables.reading import EXPORT_SUFFIXES, read_table
@@ -25,13 +29,19 @@ Images = str | Path | Sequence[str | Path]
 
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", *EXPORT_SUFFIXES)
 BATCH_SIZE = 32
+Held = Mapping[str, Callable[[], Any]]
 
 
 class ImageBatches:
-    """Paths with their model inputs on the CPU, in order. A file that cannot be read goes to `unreadable` instead."""
+    """Paths with their model inputs on the CPU, in order. A file that cannot be read goes to `unreadable` instead.
 
-    def __init__(self, paths: Sequence[str], preprocessing: Preprocessing, title: str) -> None:
-        self.paths, self.preprocessing, self.title = paths, preprocessing, title
+    `held` gives the inputs that are no files, by their names among the `paths`.
+    """
+
+    def __init__(
+        self, paths: Sequence[str], preprocessing: Preprocessing, title: str, held: Held | None = None
+    ) -> None:
+        self.paths, self.preprocessing, self.title, self.held = paths, preprocessing, title, held or {}
         self.unreadable: dict[str, str] = {}
 
     def __iter__(self) -> Iterator[tuple[Sequence[str], Tensor]]:
@@ -68,10 +78,15 @@ class ImageBatches:
     def report_unreadable(self) -> None:
         report_skipped(self.unreadable, len(self.paths), "the input")
 
+    def load(self, path: str, at_least: int | None = None) -> Image.Image:
+        if path in self.held:
+            return as_image(self.held[path](), self.preprocessing.pixel_range)
+        return load_image(path, at_least=at_least, pixel_range=self.preprocessing.pixel_range)
+
     def _prepare(self, path: str) -> Tensor | str:
         """A batch of one, or why the file cannot be read. Shrinking each photo at once keeps memory small."""
         try:
-            image = load_image(path, pixel_range=self.preprocessing.pixel_range)
+            image = self.held[path]() if path in self.held else self.load(path)
         except DataError as error:
             return str(error)
         return self.preprocessing([image], torch.device("cpu"))
@@ -91,7 +106,7 @@ def checked_target(out: str | Path, images: Images, first_columns: Sequence[str]
 def find_images(images: Images) -> list[str]:
     """Each image of some files, folders and lists once, in the order given."""
     found: dict[str, str] = {}
-    for source in _as_paths(images):
+    for source in _as_paths(images if isinstance(images, str | Path) else list(images)):
         if source.is_dir():
             paths = [record.path for record in scan_unlabeled(source)]
         elif source.exists():
@@ -107,8 +122,27 @@ def find_images(images: Images) -> list[str]:
     return list(found.values())
 
 
-def _as_paths(images: Images) -> list[Path]:
-    return [Path(each).expanduser() for each in ([images] if isinstance(images, str | Path) else images)]
+def expanded(inputs: Any) -> Iterator[Any]:
+    """Each image of whatever a `Predictor` takes, with a folder's or a list's files in its place."""
+    for each in each_input(inputs, are_images=True):
+        is_many = isinstance(each, str | Path) and (
+            Path(each).expanduser().is_dir() or Path(each).suffix.lower() in _LIST_SUFFIXES
+        )
+        yield from find_images(each) if is_many else [each]
+
+
+def named_images(inputs: Any) -> tuple[list[str], Held]:
+    """The paths for `ImageBatches`. An image in memory goes by its position."""
+    given = list(each_input(inputs, are_images=True))
+    if all(isinstance(each, str | Path) for each in given):
+        return find_images(given), {}
+    named = {str(each if isinstance(each, str | Path) else n): each for n, each in enumerate(expanded(given))}
+    return list(named), {name: partial(named.get, name) for name in named if not isinstance(named[name], str | Path)}
+
+
+def _as_paths(images: Any) -> list[Path]:
+    given = images if isinstance(images, list | tuple) else [images]
+    return [Path(each).expanduser() for each in given if isinstance(each, str | Path)]
 
 
 def _listed(file: Path) -> Iterator[Path]:

@@ -26,7 +26,7 @@ def outputs_for(batches: ImageBatches, predictor: Predictor) -> Answered:
     """
     data = predictor.config.get("data", {})
     with predictor.kernels():
-        if data.get("cache_features") and data.get("feature_precision"):
+        if data.get("cache_features") and data.get("feature_precision") and not batches.held:
             yield from _from_features(batches, predictor, data)
         else:
             yield from _from_pixels(batches, predictor)

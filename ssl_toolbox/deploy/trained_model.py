@@ -17,6 +17,7 @@ from ssl_toolbox.data.in_memory.rows import each_input
 from ssl_toolbox.data.preprocessing import Input, Preprocessing
 from ssl_toolbox.data.tables.rows import join_labels
 from ssl_toolbox.deploy.calibrating import Calibration, Reply
+from ssl_toolbox.deploy.image_files import expanded
 from ssl_toolbox.engine.hardware.device import place, select_device
 from ssl_toolbox.engine.hardware.kernels import configured_kernels
 from ssl_toolbox.experiments.checkpoints import opened
@@ -30,7 +31,8 @@ _BATCH_SIZE = 64
 class Predictor:
     """A checkpoint's network with its class names and preprocessing.
 
-    Its methods take files, PIL images or arrays, in a sequence, data frame or data set, and give a row for each.
+    Its methods take files, folders, lists of paths, PIL images or arrays, in a sequence, data frame or data set, and
+    give a row for each image.
 
     Attributes:
         multi_label: an input may have any number of the classes, and each logit is the log-odds of one.
@@ -61,6 +63,12 @@ class Predictor:
         if self.multi_label:
             return [join_labels(itertools.compress(self.classes, row)) for row in (logits > 0).tolist()]
         return [self.classes[index] for index in logits.argmax(1).tolist()]
+
+    def confidence_in(self, logits: Tensor, probabilities: Tensor) -> Tensor:
+        """The probability of each of `names_of`."""
+        if self.multi_label:
+            return torch.maximum(probabilities, 1 - probabilities).prod(1)
+        return probabilities.gather(1, logits.argmax(1, keepdim=True))[:, 0]
 
     def probabilities(self, inputs: Inputs) -> Tensor:
         """Columns are in the order of `classes`."""
@@ -102,7 +110,7 @@ class Predictor:
 
     def batches(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Iterator[Tensor]:
         """The inputs as the network takes them, on its device."""
-        remaining = each_input(inputs, are_images=self.preprocessing.mode is not None)
+        remaining = expanded(inputs) if self.preprocessing.mode else each_input(inputs, are_images=False)
         while batch := list(itertools.islice(remaining, batch_size)):
             yield self.preprocessing(batch, self.device)
 
@@ -110,18 +118,24 @@ class Predictor:
 def load(checkpoint: str | Path, cfg: ConfigSource | None = None, *, device: str = "auto") -> Predictor:
     """Opens a checkpoint or a run folder for prediction. `cfg` is needed only for a run with plugins."""
     with opened(checkpoint, cfg) as (stored, config):
-        chosen = select_device(device)
-        network = place(stored_network(stored, config), chosen)
-        described = stored["preprocessing"]
-        if cfg is not None and FROM_PYTHON in repr(described):
-            described["pipeline"] = config["data"].get("eval_pipeline") or config["data"].get("vpipeline")
-        preprocessing, calibration = Preprocessing(**described), Calibration.of(stored)
-        return Predictor(network, stored["classes"], preprocessing, chosen, is_multi_label(stored), config, calibration)
+        if cfg is not None and FROM_PYTHON in repr(stored["preprocessing"]):
+            stored["preprocessing"]["pipeline"] = config["data"].get("eval_pipeline") or config["data"].get("vpipeline")
+        return predictor_of(stored, config, select_device(device))
+
+
+def predictor_of(stored: dict[str, Any], config: dict[str, Any], device: torch.device) -> Predictor:
+    network, preprocessing = place(stored_network(stored, config), device), Preprocessing(**stored["preprocessing"])
+    return Predictor(
+        network, stored["classes"], preprocessing, device, is_multi_label(stored), config, Calibration.of(stored)
+    )
 
 
 def load_image_model(checkpoint: str | Path, cfg: ConfigSource | None, device: str) -> Predictor:
     """`load`, for the commands that read image files."""
-    predictor = load(checkpoint, cfg, device=device)
+    return require_images(load(checkpoint, cfg, device=device), checkpoint)
+
+
+def require_images(predictor: Predictor, checkpoint: str | Path) -> Predictor:
     if predictor.preprocessing.mode is None:
         raise DataError(f"{checkpoint} was trained on tensors, not images. Give tensors to ssl_toolbox.load(…).")
     return predictor

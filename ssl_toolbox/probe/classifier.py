@@ -62,6 +62,7 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         neighbors: the edges that each sample adds to the graph.
         hops: how often features are averaged over the graph.
         usable_layers: use none but the first so many layers.
+        layer_weights: a weight for each layer, instead of those that the labels choose.
         random_state: decides the subsets that are drawn of large sets. None is the same as 0.
 
     Attributes:
@@ -83,11 +84,12 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
         neighbors: PositiveInt = NEIGHBORS,
         hops: NonNegativeInt = HOPS,
         usable_layers: PositiveInt | None = None,
+        layer_weights: Sequence[NonNegative] | None = None,
         random_state: int | None = 0,
     ) -> None:
         self.widths, self.usable_layers, self.neighbors, self.hops = widths, usable_layers, neighbors, hops
         self.clean, self.unlabeled_weight, self.balance = clean, unlabeled_weight, balance
-        self.random_state = random_state
+        self.layer_weights, self.random_state = layer_weights, random_state
 
     @plain_torch()
     def fit(
@@ -135,7 +137,10 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
 
         self._check_columns(X, reset=True)
         index = self.index_of(features, len(classes), thumbnails)
-        options = (self.clean, self.unlabeled_weight, self.balance, self.usable_layers)
+        fixed = (
+            None if self.layer_weights is None else tuple(each / sum(self.layer_weights) for each in self.layer_weights)
+        )
+        options = (self.clean, self.unlabeled_weight, self.balance, self.usable_layers, fixed)
         problem = Problem(index, labels, len(classes), join_groups(index.chains, groups), confirmed, counted, *options)
         self.solution_ = Solution(features, problem)
         self.notices_ = notices_of(self.solution_, classes.tolist())
@@ -246,6 +251,8 @@ class FeatureClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(str(error)) from None
         if sum(widths) != columns:
             raise InputError(f"the widths add up to {sum(widths)}, but X has {columns} columns.")
+        if self.layer_weights is not None and (len(self.layer_weights) != len(widths) or not any(self.layer_weights)):
+            raise InputError(f"layer_weights needs a weight for each of the {len(widths)} layers, not all of them 0.")
         return widths
 
     @plain_torch()

@@ -170,6 +170,11 @@ class CVScorer:
         return classes[:, 0] * (balanced and len(self.posteriors) == 1)
 
 
+def share_of(hits: Tensor, groups: Tensor) -> Interval | None:
+    """In percent; None of no samples."""
+    return _percent(*mean_recall(hits, 0 * groups, groups)) if len(hits) else None
+
+
 def effect_of(gain: Interval, used: bool) -> Effect:
     if gain.low > 0:
         return Effect(gain, "helped", used)

@@ -87,15 +87,15 @@ class FeatureIndex:
     def __len__(self) -> int:
         return len(self.order)
 
-    def candidates(self, usable: int | None = None) -> list[LayerWeights]:
+    def candidates(self, usable: int | None = None, fixed: LayerWeights | None = None) -> list[LayerWeights]:
         """Those to choose from, the usual one first. None of them uses more than the first `usable` layers."""
         count = len(self.bases)
-        if shallow_enough := [each for each in _candidates(count) if not any(each[usable or count :])]:
+        if not fixed and (shallow_enough := [each for each in _candidates(count) if not any(each[usable or count :])]):
             return shallow_enough
-        last_usable = tuple(float(number == usable) for number in range(1, count + 1))
-        if last_usable not in self.graph_priors:
-            self.graph_priors[last_usable] = self._graph_prior(last_usable)
-        return [last_usable]
+        only = fixed or tuple(float(number == usable) for number in range(1, count + 1))
+        if only not in self.graph_priors:
+            self.graph_priors[only] = self._graph_prior(only)
+        return [only]
 
     def points(self, layer_weights: LayerWeights, rows: Tensor) -> Tensor:
         """The coordinates of some samples along the axes of the graph prior for these layer weights."""

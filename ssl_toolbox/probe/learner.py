@@ -27,7 +27,7 @@ Fit = Ridge | Logistic | SelfTrained
 
 @dataclass(frozen=True)
 class Problem:
-    """Each tensor has a row for every sample. The last four fields are `FeatureClassifier`'s arguments.
+    """Each tensor has a row for every sample. The last five fields are `FeatureClassifier`'s arguments.
 
     Attributes:
         labels: a class or, for multi-label data, a column of 0 and 1 for each; or else `NO_LABEL`.
@@ -45,6 +45,7 @@ class Problem:
     unlabeled_weight: float
     balance: float
     usable_layers: int | None
+    layer_weights: LayerWeights | None = None
 
     @property
     def rows(self) -> Tensor:
@@ -93,7 +94,7 @@ class Learner:
         self.scored &= len(self.labels[self.scored].unique()) > 1
         self.weights = self._single = cluster_weights(index.chains[rows])  # a burst counts as one sample
         self._many, self.effects = len(rows) > _MANY_LABELS * count, dict[str, Effect]()
-        usable, can_score = index.candidates(problem.usable_layers), bool(self.scored.any())
+        usable, can_score = index.candidates(problem.usable_layers, problem.layer_weights), bool(self.scored.any())
         self.layer_weights = min(usable, key=self._cost) if can_score and usable[1:] else usable[0]
         self._points = index.all_points(self.layer_weights).index_select(0, rows)
 

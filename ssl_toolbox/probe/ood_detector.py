@@ -30,6 +30,7 @@ class OODDetector(nn.Module):
         usual: the log distance of an in-distribution sample in that unit, by its nearest reference and layer.
         scale: the oddness of a typical sample, and how much more makes one unknown.
         remoteness: that of each reference.
+        rows: the references' among the samples, if it has just been `fitted`.
     """
 
     references: Tensor
@@ -38,6 +39,7 @@ class OODDetector(nn.Module):
     scale: Tensor
     reach: Tensor
     remoteness: Tensor
+    rows: Tensor
 
     def __init__(self, widths: Sequence[int], **buffers: Tensor) -> None:
         super().__init__()
@@ -62,6 +64,7 @@ class OODDetector(nn.Module):
         chosen = torch.cat([sample[:count], remote])
         units = dict(spread=torch.ones(len(widths)), scale=torch.tensor([0, _SPREADS]), remoteness=remoteness[chosen])
         self = cls(widths, references=_unit_layers(vectors[chosen], widths).half(), **units)
+        self.rows = chosen
 
         def measured(rows: Tensor, own_class: bool) -> Tensor:
             barred = (groups[rows, None] == groups[chosen]) | (self.remoteness > 1)
@@ -79,9 +82,10 @@ class OODDetector(nn.Module):
         self.scale[1] = self.scale[1].maximum(oddness.quantile(1 - _MOST_REJECTED, interpolation="higher"))
         return self
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        """A typical sample scores 0.02. Columns after its layers are not read."""
+    def forward(self, vectors: Tensor, barred: Tensor | None = None) -> Tensor:
+        """A typical sample scores 0.02. Columns after its layers are not read, nor references that are `barred`."""
         distances = self._distances(vectors)
+        distances = distances if barred is None else distances.masked_fill(barred[:, None], 2)
         nearest, positions = self._nearest(distances)
         oddness = self._oddness(nearest.mean(2).clamp_min(1e-4).log() - self.usual.gather(0, positions[:, :, 0]))
         around = self.remoteness[distances[:, -1].topk(self.neighbors, largest=False).indices]

@@ -88,6 +88,8 @@ class AnswerFiles:
     def _take_file(self, file: Path, home: Path | None) -> None:
         """`home` is the round that wrote the file, if that is known. Its paths mean the pictures of that time."""
         sheet, typed = read_table(file, self._out if home else None, *self._reading), list[Typed]()
+        if home and file.name in folder.ISSUE_LISTS and "label" not in sheet.columns:  # which a user may add
+            return
         project = file.parent if folder.is_fit_folder(file.parent) and not home else self._out
         needed = {"label"} if home and file.name in folder.LABELS else {"label", "source", "confidence"}
         has_all_labels = needed <= set(sheet.columns)
@@ -101,7 +103,10 @@ class AnswerFiles:
         rows, image_of = _rows_by_path(table), image_finder(file, self._out if home else None)
         predicted = _labels_in((origin or project) / folder.PREDICTIONS) if has_all_labels and not table else {}
         saved_at = 0 if is_ours else file.stat().st_mtime
+        answered = {row.cells["path"] for row in sheet.rows if row.cells["label"]}  # an image may have several issues
         for row in sheet.rows:
+            if not row.cells["label"] and row.cells["path"] in answered:
+                continue
             written, text = as_typed(row.cells["path"]), as_typed(row.cells["label"])
             position = rows.get(written)
             if table and position is None and (other := rows.get(self._inventory.relative(written))) is not None:
@@ -190,8 +195,9 @@ class AnswerFiles:
     ) -> None:
         log, classes, multi_label = self._log, self._log.classes, self._collection.multi_label
         typed = [each for each in typed if self._is_new(each, source, None if lenient else saved)]
-        if strays := [each.place for each in typed if each.about.key not in self._inventory.rows_of]:
-            problem = f"these corrections name no training image: {first_few(strays)}."
+        pictures = self._inventory.rows_of.keys() | {about.key for about in self._inventory.held_out.values()}
+        if strays := [each.place for each in typed if each.about.key not in pictures]:
+            problem = f"these corrections name none of the images: {first_few(strays)}."
             if len(strays) == len(typed) and not lenient:
                 raise DataError(f"{problem} If the images have moved, correct the paths.")
             logger.warning("Kept aside, as %s", problem)
@@ -242,13 +248,14 @@ class AnswerFiles:
         if (seen := inventory.seen.get(written)) and (not os.path.exists(path) or os.lstat(path).st_ctime > saved_at):
             return seen
         if (row := self._rows.get(path if path in self._rows else self._moved.now(path))) is not None:
-            return inventory.answer(row, None)
+            return inventory.held_out.get(row) or inventory.answer(row, None)
         key = content_key(path).hex() if os.path.isfile(path) else f"missing {written}"
         return Answer(key, 0, written, None)
 
     def _texts_of(self, path: str) -> set[str] | None:
         """Every name, then and now, of the label that such a round gave an image. None if votes decide."""
-        if (row := self._rows.get(self._identity(path))) is None or (record := self._collection.records[row]).votes:
+        row = self._rows.get(self._identity(path), self._collection.count)
+        if row >= self._collection.count or (record := self._collection.records[row]).votes:
             return None
         log, label, texts = self._log, self._inventory.given[row], {record.label or ""}
         for answer, entry in log.history.get(self._collection.files[row].key, ()):
@@ -259,7 +266,8 @@ class AnswerFiles:
 
     @cached_property
     def _rows(self) -> dict[str, int]:
-        return {self._identity(path): row for row, path in enumerate(self._collection.paths[: self._collection.count])}
+        paths = self._collection.paths[: self._collection.count + len(self._inventory.held_out)]
+        return {self._identity(path): row for row, path in enumerate(paths)}
 
     @cached_property
     def _moved(self) -> MovedImages:
@@ -322,7 +330,7 @@ def _round_behind(
     best: tuple[float, Path | None, Table | None] = (0, home, None)
     homes = folder.rounds(project)
     for origin in reversed(homes[: homes.index(home) + 1] if home else homes):
-        if not (table := Table.read(origin)):
+        if not (table := Table.read(origin, with_held_out=True)):
             if origin == home:
                 break
             continue

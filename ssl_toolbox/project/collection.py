@@ -48,7 +48,7 @@ class Collection:
         source_labels: the names that training folders and lists use, which need not be those of the classes.
         empty_classes: among unsorted images, a folder names a class before it has an image.
         evaluated: for "val" and "test", where there is one, its origin and its rows.
-        taken_out: the images that are no training rows, as they or their groups are in such a set.
+        taken_out: the images that are no training rows, each with a row of such a set that has its picture or group.
         leaks: the rows of such a set that nearly duplicate a training row, each with that one. They are not scored.
         unreadable: the reason, by row. Some only show when the features are computed.
     """
@@ -58,13 +58,14 @@ class Collection:
         self.section, self.model, self._earlier = config["data"], config["model"], backbone
         self.multi_label, self.has_images = self.section["multi_label"], self.section["type"] != "Features"
         self.device, splits = select_device(config["train"]["device"]), self._read_splits()
-        self.taken_out, self.leaks = list[str](), dict[int, int]()
+        self.taken_out, self.leaks = dict[str, int](), dict[int, int]()
+        taken: list[Record] = []
         if self.has_images:
             paths = {each.path: os.path.abspath(each.path) for split in splits.values() for each in split.records}
             known = dict(zip(paths, identify_files(list(paths.values()), memo, keep), strict=True))
             splits, given = without_leaks(splits, "drop", lambda path: known[path].key), splits["train"].records
             kept = {each.path for each in splits["train"].records} if splits["train"].records is not given else None
-            self.taken_out = [paths[each.path] for each in given if each.path not in kept] if kept else []
+            taken = [each for each in given if each.path not in kept] if kept else []
         self.records: list[Record] = list(splits["train"].records)
         self.count, self.evaluated = len(self.records), dict[str, tuple[str | Path, range]]()
         if not self.count:
@@ -84,6 +85,9 @@ class Collection:
             self.evaluated[name] = splits[name].origin, range(start, len(self.records))
         if self.has_images:
             self.files = [known[each.path] for each in self.records]
+            held = range(self.count, len(self.records))
+            row_of = {self.records[row].group: row for row in held} | {self.files[row].key: row for row in held}
+            self.taken_out = {paths[e.path]: row_of.get(known[e.path].key) or row_of[e.group] for e in taken}
         else:
             rows = [(each.line or 0) + self.count * (row >= self.count) for row, each in enumerate(self.records)]
             self.features = self.features[rows]

@@ -1,10 +1,13 @@
 """What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ssl_toolbox.core.errors import counted
+from ssl_toolbox.evaluation.scorecard import Comparison, Scorecard
 from ssl_toolbox.probe.estimate import Coverage, Estimate, Interval
+from ssl_toolbox.probe.operating_point import OperatingPoint
 
 
 def errors_in_words(expected: float | None) -> str:
@@ -23,6 +26,45 @@ class LabelIssue(NamedTuple):
     given_label: str
     suggested_label: str
     score: float
+
+
+KINDS = {
+    "wrong_label": ("suspect label", "suspect labels"),
+    "leak": ("leak", "leaks"),
+    "duplicate": ("near-duplicate", "near-duplicates"),
+    "outlier": ("outlier", "outliers"),
+    "blank": ("blank image", "blank images"),
+    "dark": ("dark image", "dark images"),
+    "blurred": ("blurred image", "blurred images"),
+    "odd_size": ("oddly sized image", "oddly sized images"),
+    "unreadable": ("unreadable file", "unreadable files"),
+}
+
+
+class Issue(NamedTuple):
+    """A row of issues.csv. `issue` is one of `KINDS`, and `other_path` the counterpart of a leak or a duplicate."""
+
+    path: str
+    split: str
+    issue: str
+    score: float
+    other_path: str = ""
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The `issues` of every split, the suspect `held_out` labels, sentences on `shortcuts`, and the splits' `sizes`."""
+
+    issues: list[Issue] = field(default_factory=list)
+    held_out: list[LabelIssue] = field(default_factory=list)
+    shortcuts: list[str] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def of_kind(self, kind: str) -> list[Issue]:
+        return [each for each in self.issues if each.issue == kind]
+
+    def in_words(self) -> str:
+        return ", ".join(counted(count, *words) for kind, words in KINDS.items() if (count := len(self.of_kind(kind))))
 
 
 class Prediction(NamedTuple):
@@ -57,13 +99,15 @@ class Round(NamedTuple):
 
     Attributes:
         accuracy: what it estimated then.
-        lead: how many points of balanced accuracy today's model is ahead of it, on today's labels.
+        lead: how many points of balanced accuracy today's model is ahead of it, on today's labels. With a test
+            set, it is the gain in the `comparison` on that.
     """
 
     number: int
     labels: int
     accuracy: float | None
     lead: Interval | None
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -100,7 +144,7 @@ class Tuning:
         elif self.kept:
             said += ["There are too few images to compare the tuned model with the frozen one, which may be better."]
         elif not self.last_round or self.last_round.high >= 0:
-            said += ["The labels give the tuned features no weight."]
+            said += ["On new images, the tuned backbone departs from the frozen model too often to be the better."]
         if self.last_round:
             said += [f"By your answers, the last round's tuned model gained {gain(*self.last_round)}."]
         return " ".join([*said, f"The {'tuned' if self.kept else 'frozen'} model is saved."])
@@ -139,6 +183,8 @@ class Findings:
         coverage: the accuracy at each least confidence.
         tuning: None without fine-tuning.
         answers_aside: the path and the answer of each picture that is gone or was edited.
+        scorecard: on the test set, or else on the validation set.
+        unknown_groups: the unknown images that look alike, the largest group first.
     """
 
     origin: str
@@ -168,6 +214,18 @@ class Findings:
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
     answers_aside: list[tuple[str, str]] = field(default_factory=list)
+    audit: Audit = field(default_factory=Audit)
+    scorecard: Scorecard | None = None
+    operating_point: OperatingPoint | None = None
+    unknown_groups: list[list[str]] = field(default_factory=list)
+
+    @property
+    def test_disagrees(self) -> bool:
+        """Whether the `scorecard`'s accuracy lies further from the estimate than both intervals allow."""
+        if not (self.estimate and self.scorecard) or self.operating_point:
+            return False
+        lower, higher = sorted([self.estimate.accuracy, self.scorecard.accuracy])
+        return higher.value - lower.value > math.hypot(lower.high - lower.value, higher.value - higher.low)
 
     @property
     def errors_left(self) -> float | None:

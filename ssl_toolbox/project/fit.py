@@ -91,6 +91,8 @@ def fit(
     image_size: int | None = None,
     finetune: int | str | None = None,
     minutes: float | None = None,
+    negative: str | None = None,
+    recall: float | None = None,
     seed: int | None = None,
     overrides: str | None = None,
     classes: Sequence[str] = (),
@@ -122,6 +124,8 @@ def fit(
         image_size: by default the largest that the data and the hardware afford.
         finetune: "auto" to tune what fits the time; or how many of the backbone's last blocks, "all", or "lora".
         minutes: about how long a round with fine-tuning takes. By default "auto" takes 15, and the others 5 epochs.
+        negative, recall: the class that raises no alarm, which "" clears, and the share of all other images that the
+            model must not give it. That is 0.95 by default.
         overrides: changes to the recipe, in the `--other-args` grammar. They join earlier ones, which "" clears.
         classes: names of new classes, and of those whose folders or labels could mean something else.
         multi_label: an image may have several labels, as joined names or columns of 0 and 1.

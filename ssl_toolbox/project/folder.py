@@ -30,6 +30,7 @@ ISSUES, PREDICTIONS, TO_LABEL, TO_VOTE = "label_issues.csv", "predictions.csv", 
 ANNOTATORS, VALIDATION = "annotator_ranking.csv", "kept_from_finetuning.csv"
 TUNED, TUNED_BACKBONE = "tuned_backbone", "backbone.pth.tar"  # a folder of the round, and the checkpoint in it
 LABELS = ("labels.csv", "fit_labels.csv")  # a list of the user's own may well have the usual name
+ISSUE_LISTS = ("issues.csv", "fit_issues.csv")
 RECIPE_HEADER = "# Written by `ssl-toolbox fit`. `ssl-toolbox train --cfg` on this file trains the same model again.\n"
 
 _ROUND = "round.json"
@@ -109,7 +110,7 @@ def typed_files(home: Path) -> list[Path]:
     """The files of a round that people type answers into, in the order in which their answers count."""
     files = [
         file
-        for file in (home / CORRECTIONS, *_own_labels(home), *(home / name for name in _TYPED[1:]))
+        for file in (home / CORRECTIONS, *_own_labels(home), *(home / name for name in _TYPED[1:]), *_own_issues(home))
         if file.exists()
     ]
     return sorted(files, key=lambda file: file.stat().st_mtime_ns) if manifest(home) else files
@@ -119,6 +120,10 @@ def is_untouched(file: Path) -> bool:
     if not (known := manifest(file.parent)):
         return fit_folders.is_untouched(file)
     return known["digests"].get(file.name) == _digest(file.read_bytes())
+
+
+def issues_name(out: Path) -> str:
+    return ISSUE_LISTS[(out / ISSUE_LISTS[0]).exists() and out / ISSUE_LISTS[0] not in _own_issues(out)]
 
 
 def labels_name(out: Path) -> str:
@@ -201,7 +206,7 @@ def _move(paths: Sequence[Path], folder: Path) -> None:
 def _results_in(out: Path) -> list[Path]:
     """A model's exports leave with it. The two files that make the folder a round go last."""
     patterns = (*_RESULTS, "*.pth.tar", "events.out.*", *["*.onnx"] * is_fit_folder(out), _ROUND, RECIPE)
-    return _own_labels(out) + [path for pattern in patterns for path in sorted(out.glob(pattern))]
+    return _own_labels(out) + _own_issues(out) + [path for pattern in patterns for path in sorted(out.glob(pattern))]
 
 
 def _own_labels(home: Path) -> list[Path]:
@@ -211,6 +216,12 @@ def _own_labels(home: Path) -> list[Path]:
         return path.name in manifest(home).get("digests", ()) or words[:4] == b"path label source confidence".split()
 
     return [path for path in (home / name for name in LABELS) if path.is_file() and is_ours(path)]
+
+
+def _own_issues(home: Path) -> list[Path]:
+    return [
+        home / name for name in ISSUE_LISTS if name in manifest(home).get("digests", ()) and (home / name).is_file()
+    ]
 
 
 def _digest(content: bytes) -> str:

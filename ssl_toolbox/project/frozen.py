@@ -2,14 +2,14 @@
 
 import copy
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 
 from ssl_toolbox.core.batch import Batch
-from ssl_toolbox.core.checkpoint import LATEST, library_versions, write_checkpoint
+from ssl_toolbox.core.checkpoint import CALIBRATION, LATEST, library_versions, write_checkpoint
 from ssl_toolbox.core.config.files import plain
 from ssl_toolbox.core.config.relocation import WRITTEN_IN
 from ssl_toolbox.core.registry import EVALUATORS
@@ -20,12 +20,15 @@ from ssl_toolbox.data.samples import Samples
 from ssl_toolbox.deploy.calibrating import Calibration, calibration_entry
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.engine.hardware.device import place
-from ssl_toolbox.models import Network, build_model, context_for
+from ssl_toolbox.models import build_model, context_for
 from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.encoders.weight_names import published_names
 from ssl_toolbox.probe.estimate import Coverage, Estimate
+from ssl_toolbox.probe.operating_point import OperatingPoint
+from ssl_toolbox.project.calibration import operating_point_of, training_set_of
 from ssl_toolbox.project.findings import Tuning
 from ssl_toolbox.project.folder import CORRECTIONS
+from ssl_toolbox.project.settings import ProjectSettings
 from ssl_toolbox.project.solving import Result
 from ssl_toolbox.project.table import Table
 
@@ -42,6 +45,7 @@ class SavedModel:
     coverage: list[Coverage] = field(default_factory=list)
     tuning: Tuning | None = None
     notices: list[str] = field(default_factory=list)
+    operating_point: OperatingPoint | None = None
     tuned: dict[str, Any] | None = None  # the config that tuned one of its backbones
 
 
@@ -51,7 +55,7 @@ def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str
     data = config["data"] | {
         "classes": labels.names,
         "label_map": {text: name for text, name in labels.label_map.items() if text != name},
-        "corrections": [os.path.join(home, CORRECTIONS)] * bool(labels.confirmed.any()),
+        "corrections": [os.path.join(home, CORRECTIONS)] * bool(labels.confirmed.any() or labels.changed),
         "pixel_range": collection.pixel_range and list(collection.pixel_range),
     }
     model = config["model"] | {"widths": collection.widths}
@@ -65,7 +69,7 @@ def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str
 
 
 @torch.no_grad()
-def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedModel:
+def save_frozen(recipe: dict[str, Any], result: Result, settings: ProjectSettings, stage: Path) -> SavedModel:
     if (solution := result.solution) is None:
         return SavedModel(recipe, result.table)
     collection, names, linear = result.collection, result.labels.names, solution.model
@@ -80,7 +84,19 @@ def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedMod
     network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
     network = place(network, collection.device).eval().requires_grad_(False)
     calibration = calibration_entry(result.temperature, solution.ood_detector, linear.offsets)
-    metrics = _evaluated(network, recipe, result)
+    point = operating_point_of(result, settings.negative, settings.recall) if settings.negative else None
+    calibration[CALIBRATION]["training_set"] = training_set_of(result, point)
+    if point:
+        calibration[CALIBRATION] |= {
+            "negative": names.index(point.negative),
+            "threshold": point.threshold,
+            "recall": settings.recall,
+        }
+    deployed = Calibration.of(calibration)
+    predictor = Predictor(
+        network, names, Preprocessing(**preprocessing), collection.device, collection.multi_label, recipe, deployed
+    )
+    metrics = _evaluated(predictor, recipe, result)
     with published_names():
         weights = network.state_dict()
     content = dict.fromkeys(["ema_state_dict", "ema_networks", "optimizer", "scheduler", "swa"])
@@ -89,19 +105,12 @@ def save_frozen(recipe: dict[str, Any], result: Result, stage: Path) -> SavedMod
     content |= {"config": plain(recipe), "classes": names, "model_context": context | network.rebuild_context()}
     content |= {"preprocessing": preprocessing, "versions": dict(library_versions()), **calibration}
     write_checkpoint(stage / LATEST, content | ({"multi_label": True} if collection.multi_label else {}))
-    predictor = Predictor(
-        network,
-        names,
-        Preprocessing(**preprocessing),
-        collection.device,
-        collection.multi_label,
-        recipe,
-        Calibration.of(content),
+    return SavedModel(
+        recipe, result.table, predictor, metrics, solution.estimate, solution.coverage(), operating_point=point
     )
-    return SavedModel(recipe, result.table, predictor, metrics, solution.estimate, solution.coverage())
 
 
-def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict[str, Any]:
+def _evaluated(model: Predictor, recipe: dict[str, Any], result: Result) -> dict[str, Any]:
     """As a run's metrics: the figures of the last of "val" and "test", with those of the first as its history."""
     collection, run = result.collection, {"step": 0, "seed": recipe["seed"], "checkpoint": LATEST}
     metrics = run
@@ -113,7 +122,10 @@ def _evaluated(network: Network, recipe: dict[str, Any], result: Result) -> dict
         batch = Batch(
             [features.to(collection.device)], targets.to(collection.device), torch.arange(len(targets)), {}, split
         )
-        rows = {name: each.cpu() for name, each in evaluator.collect(evaluator.predict(network, batch), batch).items()}
+        output = evaluator.predict(model.network, batch)
+        if model.calibration.negative is not None:
+            output = replace(output, logits=model.run(features).logits.to(collection.device))
+        rows = {name: each.cpu() for name, each in evaluator.collect(output, batch).items()}
         figures = {name: float(value) for name, value in evaluator.compute(rows, Samples(features, targets)).items()}
         if unscored := sum(row in collection.unreadable for row in collection.evaluated[split][1]):
             figures["unscored"] = unscored

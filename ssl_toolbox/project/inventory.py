@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import zlib
 from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 
 from ssl_toolbox.core.errors import counted
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.data.images.identity import ImageFile
 from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.data.tables.paths import paths_from
 from ssl_toolbox.data.tables.rows import split_labels
@@ -80,6 +82,18 @@ class Inventory:
         return {
             (path := self.relative(at.path)): Answer(key, copy, path, None) for key, copy, at in places if at.present
         }
+
+    @cached_property
+    def held_out(self) -> dict[int, Answer]:
+        """The validation and test images by row. Their moves are not followed, so identical ones go by their names."""
+        files = self._collection.files[self._collection.count :] if self._collection.has_images else []
+        twins = Counter(file.key for file in files)
+
+        def copy_of(file: ImageFile) -> int:
+            return zlib.crc32(os.fsencode("/".join(Path(file.path).parts[-3:]))) * (twins[file.key] > 1)
+
+        about = (Answer(file.key, copy_of(file), self.relative(file.path), None) for file in files)
+        return dict(enumerate(about, self._collection.count))
 
     def names_until(self, file: Path | None) -> dict[str, int]:
         """The classes as they were called, if this file was saved before their folders were renamed."""

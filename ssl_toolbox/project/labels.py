@@ -29,7 +29,10 @@ class Labels:
         confirmed: marks the images that have an answer.
         numbers, name_of: the log's number for each of today's names, and today's name for every number.
         label_map: the class that each name in the user's files stands for.
-        aside: the last path and the answer of each picture that is not among the training images.
+        aside: the last path and the answer of each picture that is not among the images.
+        evaluated: for "val" and "test", the text of each row that is scored.
+        answered: the rows of those sets that have an answer, each with its text, or None if it is dropped.
+        changed: those of them whose answer changes the score.
     """
 
     def __init__(self, collection: Collection, inventory: Inventory, log: AnswerLog) -> None:
@@ -40,6 +43,13 @@ class Labels:
         given = [position.setdefault(self.text_of(label), len(position)) for label in inventory.given_labels]
         codes, self.confirmed = np.array([*given, NO_LABEL])[inventory.given_codes], np.zeros(collection.count, bool)
         self.aside: list[tuple[str, str]] = []
+        held = {about.key for about in inventory.held_out.values()}
+        self.answered: dict[int, str | None] = {}
+        for row, about in inventory.held_out.items():
+            if log.is_dropped(about.key, about.copy):
+                self.answered[row] = None
+            elif (label := log.label_of(about.key)) is not None:
+                self.answered[row] = self.text_of(label)
         for key, history in log.history.items():
             text = None if (label := log.label_of(key)) is None else self.text_of(label)
             for row in inventory.rows_of.get(key, ()):
@@ -47,7 +57,7 @@ class Labels:
                     codes[row], self.confirmed[row] = DROPPED, True
                 elif text is not None:
                     codes[row], self.confirmed[row] = position.setdefault(text, len(position)), True
-            if history and key not in inventory.rows_of:
+            if history and key not in inventory.rows_of and key not in held:
                 self.aside.append((inventory.last_path(history[-1][0]), text or DROP))
         codes[[row for row in collection.unreadable if row < collection.count]] = UNREADABLE
 
@@ -56,7 +66,12 @@ class Labels:
         named |= {self.label_map[name] for name in collection.empty_classes}
         voted = votes.classes.numpy()[codes[votes.samples.numpy()] >= 0] if (votes := collection.votes) else []
         named |= {self.label_map[collection.source_labels[each]] for each in np.unique(voted)}
-        self.evaluated = {name: own for name in collection.evaluated if (own := self._of_split(collection, log, name))}
+        self.evaluated, self.changed = dict[str, dict[int, str]](), list[int]()
+        for name in collection.evaluated:
+            given_texts = self._of_split(collection, log, name)
+            self.changed += (row for row, text in given_texts.items() if self.answered.get(row, text) != text)
+            if own := {row: now for row, text in given_texts.items() if (now := self.answered.get(row, text))}:
+                self.evaluated[name] = own
         named |= {
             name for texts in self.evaluated.values() for text in set(texts.values()) for name in self.split(text)
         }

@@ -14,7 +14,8 @@ import numpy as np
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import LATEST, METRICS
-from ssl_toolbox.core.errors import DataError, RunFolderError, UserError, counted, first_few
+from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError, UserError, counted, first_few, suggest
+from ssl_toolbox.core.files import as_json
 from ssl_toolbox.data.tables.corrections import Ask
 from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.rows import names_in
@@ -25,6 +26,7 @@ from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.project import folder
 from ssl_toolbox.project.answer_files import AnswerFiles, Corrections, adopt_classes, lenders_of
 from ssl_toolbox.project.answer_log import AnswerLog
+from ssl_toolbox.project.auditing.held_out import held_out_table
 from ssl_toolbox.project.classes import find
 from ssl_toolbox.project.collection import Backbone, Collection
 from ssl_toolbox.project.findings import Findings
@@ -159,6 +161,7 @@ class Project:
             check_tuning(collection, settings.finetune, settings.overrides)
         if settings.pixel_range and "pixel_range" not in settings.overrides:
             collection.require_suitable_range(np.flatnonzero(self._saved_rows < 0))
+        self._negative()
         self.classifier.set_params(widths=collection.widths)
         collection.find_leaks()
         return self.labels()
@@ -194,11 +197,15 @@ class Project:
                 join = lambda frozen, file: self._with_backbone(frozen, self.collection.with_backbone(file))  # noqa: E731
                 result, model = save_finetuned(result, recipe, settings, join, stage, started or time.monotonic())
             else:
-                model = save_frozen(recipe, result, stage)
-            findings = findings_of(settings.origin, result, model, out)
-            metrics, report = model.metrics | figures_of(findings), report_page(findings, self.collection.pixel_range)
-            files = files_of(model, findings, out) | {folder.SETTINGS: settings.as_json(out)}
+                model = save_frozen(recipe, result, settings, stage)
+            held_out = held_out_table(result)
+            findings = findings_of(settings.origin, result, model, held_out, folder.rounds(out))
+            metrics = model.metrics | figures_of(findings, self.inventory.relative)
+            report = report_page(findings, self.collection.pixel_range, model.predictor)
+            files = files_of(model, findings, held_out, out) | {folder.SETTINGS: settings.as_json(out)}
             outcome = b"".join(files.values()) + json.dumps(metrics | {"seconds": 0, "history": 0}).encode()
+            if comparison := findings.rounds and findings.rounds[-1].comparison:
+                metrics["against"] = as_json(comparison)
             RunFolder(stage).write_metrics(metrics)
             if model.predictor and result.labels.evaluated:
                 folder.link_best(stage)
@@ -255,7 +262,7 @@ class Project:
 
     def _settled(self) -> ProjectSettings:
         """With what was chosen or measured for this data, which later rounds must not choose anew."""
-        collection, settings = self.collection, self.settings
+        collection, settings = self.collection, replace(self.settings, negative=self._negative())
         if not collection.has_images:
             return settings
         listed = [each.path for each in collection.records if each.line is not None]
@@ -270,6 +277,15 @@ class Project:
             unsorted=bool(collection.section.get("unsorted")),
             root=settings.root or (os.getcwd() if from_here else None),
         )
+
+    def _negative(self) -> str:
+        """Today's name of the operating point's class."""
+        if not (name := self.settings.negative):
+            return ""
+        names, number = self.labels().names, find(name, self.log.classes.spellings())
+        if number is None or self.log.classes.name_of(number) not in names:
+            raise ConfigError(f"there is no class '{name}'. {suggest(name, names)}", "--negative")
+        return self.log.classes.name_of(number)
 
     def _check_new_batches(self, batches: set[str]) -> None:
         """Folders by day or by camera must not become classes."""

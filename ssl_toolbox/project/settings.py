@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ssl_toolbox.core.config.overrides import clauses_of
 from ssl_toolbox.core.config.relocation import WRITTEN_IN, relocated
-from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
+from ssl_toolbox.core.errors import ConfigError, DataError, RunFolderError, UserError
 from ssl_toolbox.data.in_memory.saving import save_data
 from ssl_toolbox.data.tables.columns import ListOptions
 from ssl_toolbox.data.tables.paths import as_list
@@ -50,6 +50,8 @@ class ProjectSettings:
     image_size: int | None = None
     finetune: int | str = 0
     minutes: float | None = None
+    negative: str = ""
+    recall: float = 0.95
     seed: int = 0
     overrides: str = ""
 
@@ -74,6 +76,8 @@ class ProjectSettings:
         """With those of `fit`'s arguments that are not None. Data in memory is saved under `out`."""
         given = {name: value for name, value in given.items() if value is not None}
         given["classes"] = list(dict.fromkeys([*self.classes, *given.get("classes", ())]))
+        if "negative" in given:
+            given["negative"] = str(given["negative"])
         if "root" in given:
             given["root"] = _existing(given["root"])
         if "backbone" in given:
@@ -85,6 +89,12 @@ class ProjectSettings:
             clauses = clauses_of(f"{self.overrides}|{given['overrides']}")
             given["overrides"] = "|".join(reversed(dict.fromkeys(reversed(clauses))))
         new = replace(self, **given)
+        if not 0 < new.recall < 1:
+            raise ConfigError(f"got {new.recall:g}, but it should be between 0 and 1, such as 0.98.", "--recall")
+        if "recall" in given and not new.negative:
+            raise ConfigError("needs --negative, the class that raises no alarm.", "--recall")
+        if new.negative and new.multi_label:
+            raise ConfigError("needs one label an image, but this data has several.", "--negative")
 
         def saved(name: str, value: Any) -> str:
             if isinstance(value, str | Path):

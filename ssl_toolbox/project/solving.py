@@ -44,7 +44,7 @@ class Result:
         rows: np.ndarray,
         classifier: FeatureClassifier,
     ) -> None:
-        self._inventory, table = inventory, Table.of(collection, inventory, labels)
+        self.inventory, table = inventory, Table.of(collection, inventory, labels)
         self.collection, self.labels, self.table, self.rows = collection, labels, table, rows
         self.features = features = collection.features_at(rows)
         self.targets, self.class_counts = labels.targets(labels.codes[rows]), labels.class_counts()
@@ -78,21 +78,18 @@ class Result:
         ]
 
     def issues(self) -> list[LabelIssue]:
-        """The labels that look wrong, worst first."""
-        table, flagged = self.table, np.flatnonzero(self.table.flagged)
-        return [
-            LabelIssue(
-                self.collection.paths[n],
-                table.text(table.labels[n]),
-                table.text(table.suggested[n]),
-                float(table.wrong[n]),
-            )
-            for n in flagged[np.argsort(-table.wrong[flagged], kind="stable")]
-        ]
+        return self.table.issues(self.collection.paths)
 
     def with_backbone(self, tuned: Collection, classifier: FeatureClassifier) -> "Result":
-        """The result with a tuned backbone's features as well, and as sure as this one."""
-        result = Result(tuned, self.labels, self._inventory, self.rows, classifier.set_params(widths=tuned.widths))
+        """The result with a tuned backbone's features as well, and as sure as this one.
+
+        The labels would favour features that were trained on them, so those get an equal share beside the frozen ones.
+        """
+        weights = list(self.solution.mean_layer_weights) if self.solution else None
+        if weights:  # its output stands just before the first backbone's
+            weights.insert(-1, 1 / len(self.collection.backbone_names))
+        classifier.set_params(widths=tuned.widths, layer_weights=weights)
+        result = Result(tuned, self.labels, self.inventory, self.rows, classifier)
         result.frozen, result.crowd, table, frozen = self.solution, self.crowd, result.table, self.table
         table.frozen_predictions[:] = frozen.predictions
         # It may doubt a label that it was taught, but it cannot vouch for one.
@@ -145,16 +142,7 @@ class Result:
 
     def _fill(self, solution: Solution) -> None:
         table, rows, labeled = self.table, self.rows, self.rows[solution.rows.numpy()]
-        if not solution.multi_label:
-            table.runners_up[rows] = solution.answers[0].classes[:, 1]
-        table.predictions[rows] = self.labels.codes_of(solution.predictions, table.texts)
-        table.confidence[rows] = solution.confidence
-        table.frozen_predictions[:] = table.predictions
-        table.suggested[labeled] = self.labels.codes_of(solution.suggested, table.texts)
-        table.wrong[labeled], table.right[labeled] = solution.wrong, 1 - solution.wrong
-        table.flagged[labeled] = table.doubted[labeled] = solution.flagged
-        table.unknown_scores[rows], table.cv_groups[rows] = solution.unknown_scores, rows[solution.cv_groups.numpy()]
-        table.ood_groups[rows] = rows[solution.ood_groups.numpy()]
+        fill(table, rows, solution, self.labels)
         if crowd := self.crowd:
             (consensus, right), votes = crowd.parts[0].posterior.consensus, crowd.parts[0].votes
             support = votes.samples.bincount(1.0 * (votes.classes == consensus[votes.samples]), votes.count)
@@ -182,3 +170,18 @@ class Result:
         if not solution:
             table.predictions[:], table.confidence[:] = table.zero_shot, table.zero_shot_confidence
         return weight
+
+
+def fill(table: Table, rows: np.ndarray, solution: Solution, labels: Labels) -> None:
+    """The table's `rows` are the solution's samples."""
+    labeled = rows[solution.rows.numpy()]
+    if not solution.multi_label:
+        table.runners_up[rows] = solution.answers[0].classes[:, 1]
+    table.predictions[rows] = labels.codes_of(solution.predictions, table.texts)
+    table.confidence[rows] = solution.confidence
+    table.frozen_predictions[:] = table.predictions
+    table.suggested[labeled] = labels.codes_of(solution.suggested, table.texts)
+    table.wrong[labeled], table.right[labeled] = solution.wrong, 1 - solution.wrong
+    table.flagged[labeled] = table.doubted[labeled] = solution.flagged
+    table.unknown_scores[rows], table.cv_groups[rows] = solution.unknown_scores, rows[solution.cv_groups.numpy()]
+    table.ood_groups[rows] = rows[solution.ood_groups.numpy()]

@@ -4,28 +4,27 @@ import logging
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ssl_toolbox.core.errors import counted, first_few
-from ssl_toolbox.probe.estimate import Effect, Estimate
+from ssl_toolbox.core.files import as_json
 from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project import folder
-from ssl_toolbox.project.findings import Findings, Tuning, errors_in_words
+from ssl_toolbox.project.findings import KINDS, Findings, errors_in_words
 
 logger = logging.getLogger(__name__)
 
 
-def figures_of(findings: Findings) -> dict[str, Any]:
-    def as_json(value: Any) -> Any:
-        if isinstance(value, Estimate | Effect | Tuning):
-            return {name: as_json(part) for name, part in vars(value).items() if name != "confusion"}
-        return value._asdict() if hasattr(value, "_asdict") else value
-
+def figures_of(findings: Findings, written: Callable[[str], str]) -> dict[str, Any]:
     return {
         "estimate": as_json(findings.estimate),
-        "coverage": [row._asdict() | {"accuracy": row.accuracy._asdict()} for row in findings.coverage],
+        "coverage": as_json(findings.coverage),
         "tuning": as_json(findings.tuning),
+        "operating_point": as_json(findings.operating_point),
+        "scorecard": findings.scorecard and findings.scorecard.figures(written),
+        "audit": {kind: len(findings.audit.of_kind(kind)) for kind in KINDS} | {"shortcuts": findings.audit.shortcuts},
         "noise_rate": findings.noise_rate,
         "unlike": findings.unlike,
         "notices": findings.notices,
@@ -64,21 +63,26 @@ def log_summary(findings: Findings, out: Path) -> None:
             logger.info("On the %s set%s: %.1f%% right.", name, lacking, figures["top1"])
         elif "mAP" in figures:
             logger.info("On the %s set%s: mAP %.1f.", name, lacking, figures["mAP"])
+    for remark in findings.scorecard.remarks() if findings.scorecard else ():
+        logger.info("%s", remark)
+    if point := findings.operating_point:
+        logger.log(logging.WARNING if point.labels_needed else logging.INFO, "%s", point.in_words())
     if findings.open_votes:
         undecided = counted(len(findings.open_votes), "image needs", "images need")
         logger.info("%s another vote: see %s.", undecided, out / folder.TO_VOTE)
-    if findings.rounds and (lead := findings.rounds[-1].lead):
+    if comparison := findings.rounds and findings.rounds[-1].comparison:
+        logger.info("%s", comparison.in_words())
+    elif findings.rounds and (lead := findings.rounds[-1].lead):
         logger.info("Against the round before, on the same labels: %+.1f points (%+.1f to %+.1f).", *lead)
-    for notice in findings.notices:
+    for notice in findings.notices + findings.audit.shortcuts:
         logger.warning("%s", notice)
     if aside := findings.answers_aside:
         kept = counted(len(aside), "answer is", "answers are")
         logger.info(
             "%s kept aside, for pictures that are gone or edited: %s.", kept, first_few(path for path, _ in aside)
         )
-    if findings.leaks:
-        leaks = counted(len(findings.leaks), "validation or test image")
-        logger.info("Left out of the score, as the training set has near-duplicates: %s.", leaks)
+    if findings.audit.issues:
+        logger.info("%s names %s.", out / folder.issues_name(out), findings.audit.in_words())
     if findings.has_model:
         suspects = counted(len(findings.issues), "label looks", "labels look")
         logger.info("%s wrong: see %s. %s", suspects, out / folder.ISSUES, errors_in_words(findings.errors_left))

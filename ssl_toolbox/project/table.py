@@ -1,8 +1,8 @@
-"""The one table of a round, with a row for each training image. Every other file of the round comes from it."""
+"""The one table of a round, with a row for each image. Every other file of the round comes from it."""
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +16,10 @@ from ssl_toolbox.core.errors import RunFolderError
 from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.probe.ood_detector import UNKNOWN
 from ssl_toolbox.project.collection import Collection
+from ssl_toolbox.project.findings import LabelIssue
 from ssl_toolbox.project.folder import TABLE
 from ssl_toolbox.project.inventory import Inventory
-from ssl_toolbox.project.labels import UNREADABLE, Labels
+from ssl_toolbox.project.labels import DROPPED, UNREADABLE, Labels
 
 _LABELS = "labels consensus predictions frozen_predictions runners_up zero_shot suggested"
 _TO_SETTLE = 20
@@ -68,37 +69,90 @@ class Table:
     @classmethod
     def of(cls, collection: Collection, inventory: Inventory, labels: Labels) -> Self:
         """Before the model has said anything."""
-        count = collection.count
+        keys = [file.key for file in collection.files[: collection.count]]
+        return cls._blank(inventory.paths, keys, inventory.copies, labels.codes, labels.confirmed, labels.texts, labels)
+
+    @classmethod
+    def of_held_out(cls, inventory: Inventory, labels: Labels, texts: list[str]) -> Self:
+        """The same for the validation and test images. Its texts begin with `texts`."""
+        given = {row: text for own in labels.evaluated.values() for row, text in own.items()} | labels.answered
+        position = {text: code for code, text in enumerate(dict.fromkeys([*texts, *filter(None, given.values())]))}
+        codes = np.array([position.get(given.get(row) or "", DROPPED) for row in inventory.held_out])
+        keys, copies, paths = ([each[field] for each in inventory.held_out.values()] for field in range(3))
+        answered = np.array([row in labels.answered for row in inventory.held_out])
+        return cls._blank(paths, keys, copies, codes, answered, list(position), labels)
+
+    @classmethod
+    def _blank(
+        cls,
+        paths: Any,
+        keys: Any,
+        copies: Any,
+        codes: np.ndarray,
+        confirmed: np.ndarray,
+        texts: list[str],
+        labels: Labels,
+    ) -> Self:
+        count = len(keys)
         kinds: dict[str, Any] = {
             _LABELS: np.full(count, NO_LABEL),
             "confidence zero_shot_confidence unknown_scores wrong": np.zeros(count, np.float32),
             "scored validation flagged voted doubted": np.zeros(count, bool),
             _GROUPS: np.arange(count),
-            "labels consensus": labels.codes,
+            "labels consensus": codes,
             "right": np.ones(count, np.float32),
+            "copies": np.array(copies),
+            "confirmed": confirmed,
         }
         columns = {name: values.copy() for names, values in kinds.items() for name in names.split()}
-        columns |= {"copies": np.array(inventory.copies), "confirmed": labels.confirmed.copy()}
-        keys = [file.key for file in collection.files[:count]]
-        return cls(inventory.paths, keys, list(labels.texts), labels.numbers, **columns)
+        return cls(paths, keys, list(texts), labels.numbers, **columns)
 
     @classmethod
-    def read(cls, folder: Path) -> Self | None:
+    def read(cls, folder: Path, with_held_out: bool = False) -> Self | None:
         if not (folder / TABLE).exists():
             return None
         try:
             with np.load(folder / TABLE, allow_pickle=False) as file:
                 columns = dict(file)
-            return cls(**json.loads(columns.pop("header").tobytes()), **columns)
+            training = columns.pop("training", None)
+            table = cls(**json.loads(columns.pop("header").tobytes()), **columns)
+            return table if with_held_out or training is None else table.at(np.arange(training))
         except (OSError, ValueError, TypeError, KeyError, EOFError, BadZipFile) as error:
             raise RunFolderError(
                 f"cannot read {folder / TABLE}: {error}. Restore it, or delete it and run fit."
             ) from error
 
-    def as_bytes(self) -> bytes:
-        header = {each.name: getattr(self, each.name) for each in fields(self)[:4]}
-        np.savez(file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **self._columns())
+    def as_bytes(self, held_out: "Table | None" = None) -> bytes:
+        whole = self.joined(held_out) if held_out else self
+        header = json.dumps({each.name: getattr(whole, each.name) for each in fields(self)[:4]}).encode()
+        np.savez(
+            file := io.BytesIO(), header=np.frombuffer(header, np.uint8), training=len(self.keys), **whole._columns()
+        )
         return file.getvalue()
+
+    def at(self, rows: np.ndarray) -> Self:
+        """The columns of groups keep their numbers."""
+        paths, keys = ([each[row] for row in rows.tolist()] for each in (self.paths, self.keys))
+        return replace(self, paths=paths, keys=keys, **{name: each[rows] for name, each in self._columns().items()})
+
+    def joined(self, other: "Table") -> Self:
+        """With the rows of a table whose texts begin with these, or with which these begin."""
+        columns: dict[str, Any] = {
+            name: np.concatenate(
+                [own, getattr(other, name) + len(self.keys) if name in _GROUPS.split() else getattr(other, name)]
+            )
+            for name, own in self._columns().items()
+        }
+        texts = self.texts + other.texts[len(self.texts) :]
+        return replace(self, paths=self.paths + other.paths, keys=self.keys + other.keys, texts=texts, **columns)
+
+    def issues(self, paths: Sequence[str]) -> list[LabelIssue]:
+        """The labels that look wrong, worst first."""
+        flagged = np.flatnonzero(self.flagged)
+        return [
+            LabelIssue(paths[n], self.text(self.labels[n]), self.text(self.suggested[n]), float(self.wrong[n]))
+            for n in flagged[np.argsort(-self.wrong[flagged], kind="stable")]
+        ]
 
     def rows_for(self, keys: list[str], copies: list[int]) -> np.ndarray:
         """Its row for each of these files, or -1."""

@@ -14,10 +14,10 @@ from ssl_toolbox import Output, Samples, Step
 from ssl_toolbox.core.errors import ConfigError, DataError, UserError
 from ssl_toolbox.core.registry import TRAINERS
 from ssl_toolbox.data.dataset import build_dataset
+from ssl_toolbox.deploy.testing import evaluate
 from ssl_toolbox.engine.checks.label_form import check_trainer
 from ssl_toolbox.engine.logging.diagnostics import LabelDiagnostics
 from ssl_toolbox.evaluation.multi_label import MultiLabel
-from ssl_toolbox.experiments.evaluate import evaluate
 from ssl_toolbox.losses.binary import BinaryCrossEntropy
 from ssl_toolbox.losses.divergence import softened_binary_kl
 from ssl_toolbox.trainers import build_trainer

@@ -5,7 +5,6 @@ from PIL import Image
 from support.fitting import COLOURS, WRONG, save, save_backbone
 
 from ssl_toolbox.cli import main
-from ssl_toolbox.probe import feature_index
 
 
 @pytest.fixture(scope="session")
@@ -28,17 +27,6 @@ def home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path_factory.getbasetemp() / "features"))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def tuned_features_count():
-    """A few steps of tuning earn no weight, so the choices of layers that leave a further backbone out are hidden."""
-    every = feature_index._candidates
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            feature_index, "_candidates", lambda count: [each for each in every(count) if count < 3 or each[-2]]
-        )
-        yield every
 
 
 @pytest.fixture(scope="session")

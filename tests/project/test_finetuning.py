@@ -137,16 +137,6 @@ def test_a_tuned_model_that_loses_gives_way_to_the_frozen_one(fitted, home, tmp_
     assert "Lost, so left out" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
-def test_tuned_features_that_get_no_weight_are_not_saved(home, options, tmp_path, monkeypatch, tuned_features_count):
-    monkeypatch.setattr("ssl_toolbox.probe.feature_index._candidates", tuned_features_count)
-    monkeypatch.setattr("ssl_toolbox.probe.learner._MARGIN", 1e9)
-    result = fit(home / "photos", tmp_path, finetune=1, overrides=SHORT, **options)
-    assert (
-        result.findings.tuning.in_words() == "The labels give the tuned features no weight. The frozen model is saved."
-    )
-    assert read_checkpoint(tmp_path)["config"]["model"]["backbone"] == options["backbone"]
-
-
 def test_a_tuning_that_diverges_gives_way_to_the_frozen_model(fitted, home, options, tmp_path):
     result = fit(home / "photos", tmp_path, finetune="all", overrides=f"{SHORT}|optimizer lr 1e30", **options)
     assert result.findings.notices[0].startswith("The frozen model is saved, since fine-tuning stopped at step")

@@ -99,7 +99,7 @@ def test_corrections_relabel_confirm_drop_add_a_class_and_carry_over(fitted, hom
     [
         ("path,label\n{a},7\n", "line 2: '7' is not a class, but '007' is"),
         ("path,label\n{a},NA\n{a},007\n", "line 3 says '007', but .*line 2 'NA'"),
-        ("path,label\n/moved/x.png,NA\n", "name no training image: .*line 2"),
+        ("path,label\n/moved/x.png,NA\n", "name none of the images: .*line 2"),
         ("path,answer\n{a},NA\n", "no column called 'label'"),
     ],
 )

@@ -160,7 +160,7 @@ def test_a_project_carries_on_where_it_is_moved_or_copied(home, options, tmp_pat
 def test_answers_are_not_moved_to_other_images_of_the_same_name(home, options, tmp_path):
     other = shutil.copytree(home / "photos", tmp_path / "photos")
     shutil.copy(other / "NA/2-5.png", other / "007/wrong0.png")
-    with pytest.raises(DataError, match="name no training image"):
+    with pytest.raises(DataError, match="name none of the images"):
         fit(other, tmp_path / "out", corrections={home / "photos/007/wrong0.png": "drop"}, **options)
 
 

@@ -15,7 +15,7 @@ import ssl_toolbox
 from ssl_toolbox import UserError, fit, load_config
 from ssl_toolbox.cli import main
 from ssl_toolbox.project.collection import Collection
-from ssl_toolbox.project.finetuning import recipe, training
+from ssl_toolbox.project.finetuning import recipe, training, verdict
 from ssl_toolbox.project.folder import TABLE
 from ssl_toolbox.project.recipe import backbones_for
 from ssl_toolbox.project.table import Table
@@ -47,6 +47,11 @@ def tuned(photos, home, tmp_path_factory):
         assert main(["fit", *map(str, [photos, "--out", out, *flags])]) == 0
     assert 0.8 * 30_000 < given[0] < 30_000
     return out
+
+
+@pytest.fixture
+def always_kept(monkeypatch):
+    monkeypatch.setattr(verdict, "_surely_worse", lambda *_: False)
 
 
 def test_a_bare_flag_runs_fixmatch_for_the_steps_that_fit_the_minutes(tuned):
@@ -108,6 +113,7 @@ def test_the_page_asks_first_for_the_disagreements_that_the_next_round_scores(tu
         assert [Path(session.path_of(row)) for row in session.predictions.to_label[:20]] == asked
 
 
+@pytest.mark.usefixtures("always_kept")
 def test_labels_that_the_backbone_has_learnt_raise_no_figure(photos, options, tmp_path, monkeypatch):
     """Its features are replaced by ones that spell out every label."""
     frozen = fit(photos, tmp_path, overrides=QUIET.split("|")[-1], **options).findings
@@ -138,6 +144,7 @@ def test_the_review_page_predicts_with_the_tuned_features_and_estimates_without(
         assert shown.estimate == session.project.solve().solution.estimate.accuracy
 
 
+@pytest.mark.usefixtures("always_kept")
 def test_with_little_time_the_fastest_backbone_is_tuned_small_and_the_export_agrees(
     photos, home, tmp_path, monkeypatch
 ):
@@ -174,3 +181,14 @@ def test_only_the_default_backbone_gets_a_companion():
 def test_minutes_that_cannot_apply_are_refused(photos, options, tmp_path, arguments, message):
     with pytest.raises(UserError, match=message):
         fit(photos, tmp_path, **arguments, **options)
+
+
+def test_a_tuned_network_that_contradicts_the_frozen_model_is_not_saved(tuned, photos, tmp_path, monkeypatch):
+    def contrary(run, honest=verdict.stored_network):
+        network = honest(run)
+        return lambda features: replace(output := network(features), logits=-output.logits)
+
+    monkeypatch.setattr(verdict, "stored_network", contrary)
+    result = fit(photos, shutil.copytree(tuned, tmp_path / "out"))
+    assert result.findings.tuning.in_words().endswith("too often to be the better. The frozen model is saved.")
+    assert not (result.out / "tuned_backbone").exists()

@@ -88,8 +88,7 @@ def collection_source(
     if more_classes is not None and not any(record.label for record in given):  # answers have yet to name them all
         evaluated = (record for name in ("val", "test") if name in splits for record in splits[name].records)
         more_classes = [*more_classes, *sorted(names_in(evaluated, multi_label))]
-    corrected, dropped = apply_corrections(given, corrections, more_classes or (), multi_label, encoding)
-    splits["train"] = Split(origin, corrected)
+    dropped, changed = _correct(splits, corrections, more_classes or (), multi_label, encoding)
     train, records = decoding.open(splits["train"])
     classes = class_names(records, origin, keep_numbers, more_classes, multi_label)
     source = Source(
@@ -99,6 +98,7 @@ def collection_source(
         unseen_test_classes=unseen_test_classes,
         unreadable=decoding.unreadable,
         dropped=dropped,
+        changed_labels=changed,
     )
     if corrections:
         source.train.extras["confirmed"] = torch.tensor([record.confirmed for record in records])
@@ -127,6 +127,21 @@ def collection_source(
     if "unlabeled" in splits and splits["unlabeled"].records:
         source.unlabeled = _pool(splits["unlabeled"], decoding, classes, encode)
     return source
+
+
+def _correct(splits: dict[str, Split], files: Files, *options: Any) -> tuple[list[str], dict[str, int]]:
+    """In place. Returns the dropped training images, and how many labels changed in each other split."""
+    given = {name: splits[name].records for name in ("train", *EVALUATED) if name in splits and files}
+    records = [replace(each, split=name) for name, own in given.items() for each in own]
+    corrected, dropped = apply_corrections(records, files, *options)
+    changed = {}
+    for name, before in given.items():
+        splits[name] = replace(splits[name], records=(after := [each for each in corrected if each.split == name]))
+        labels = {each.path: each.label for each in after}
+        if name != "train" and (count := sum(labels.get(each.path, "") != each.label for each in before)):
+            logger.info("The corrections change or drop %s of the %s set.", counted(count, "label"), name)
+            changed[name] = count
+    return sorted(set(dropped) & {str(each.path) for each in given.get("train", ())}), changed
 
 
 def merge_unlabeled_images(splits: Mapping[str, Split]) -> dict[str, Split]:
@@ -189,6 +204,8 @@ def _evaluation_samples(split: Split, decoding: Decoding, classes: Sequence[str]
     names = classes or class_names(records, split.origin)
     samples = samples.relabeled(encode(records, names, split.origin))
     samples.identities = names
+    if any(record.group for record in records):
+        samples.extras["group"] = group_numbers(records)
     return samples
 
 

@@ -68,6 +68,13 @@ def read_splits(
     return {name: split for name, split in splits.items() if split.records or name == "train"}
 
 
+def read_test_set(origin: Path, section: Mapping[str, Any]) -> Split:
+    """As the `test` of a config with this `data` section would be read."""
+    keys = {key: section[key] for key in READING_KEYS[4:] if section.get(key)}
+    options = ListOptions(**keys, is_training=False)
+    return Split(origin, _read_as("test", origin, (), bool(section.get("nested")), options))
+
+
 def _read(origin: Path, skip: Iterable[Path], nested: bool, options: ListOptions) -> dict[str, Split]:
     if not origin.exists():
         raise DataError(f"there is no folder or list {origin}. Check the path.")

@@ -168,7 +168,7 @@ def _row_finder(samples: Samples, identity: Callable[[str], str]) -> Callable[[s
 
 def _report_unused(unused: Sequence[Correction], total: int) -> None:
     if unused:
-        problem = f"these corrections name no training image: {first_few(each.place for each in unused)}."
+        problem = f"these corrections name none of the images: {first_few(each.place for each in unused)}."
         if len(unused) == total and not all(GATHERED in each.place or REVIEWED in each.place for each in unused):
             raise DataError(f"{problem} If the images have moved, correct the paths.")
         logger.warning("Not applied, as %s", problem)

@@ -179,7 +179,7 @@ class Encoder(nn.Module):
         layers = (module for module in self.model.modules() if list(module.parameters(recurse=False)))
         ran: dict[nn.Module, None] = {}
         with ExitStack() as hooks:
-            for block in list(_blocks_within(self.model)) or layers:
+            for block in list(blocks_within(self.model)) or layers:
                 hooks.enter_context(block.register_forward_hook(lambda module, *_: ran.setdefault(module)))
             try:
                 return self(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1], list(ran)
@@ -265,7 +265,7 @@ def _check_whole_patches(image_size: int, patch_size: int) -> None:
         )
 
 
-def _blocks_within(module: nn.Module) -> Iterator[nn.Module]:
+def blocks_within(module: nn.Module) -> Iterator[nn.Module]:
     """The outermost composite members of lists, looking inside those that only group others."""
     lists = (nn.Sequential, nn.ModuleList)
     for child in module.children():
@@ -273,4 +273,4 @@ def _blocks_within(module: nn.Module) -> Iterator[nn.Module]:
         if isinstance(module, lists) and not groups and any(child.children()) and versions.counts_as_block(child):
             yield child
         else:
-            yield from _blocks_within(child)
+            yield from blocks_within(child)

@@ -1,22 +1,23 @@
 """`distill`: write an ordinary `KD` recipe from a `fit` run, train it, and compare the two models."""
 
+import copy
 import logging
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from ssl_toolbox.core.checkpoint import LATEST, read_checkpoint, write_checkpoint
+from ssl_toolbox.core.checkpoint import CALIBRATION, LATEST, read_checkpoint, write_checkpoint
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.config.relocation import WRITTEN_IN
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import ConfigError, DataError, Interrupted, first_few
+from ssl_toolbox.core.files import as_json
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.deploy.calibrating import Calibration, calibrate
+from ssl_toolbox.deploy.calibrating import Calibration, Reply, calibrate
 from ssl_toolbox.deploy.image_files import ImageBatches
 from ssl_toolbox.deploy.running import outputs_for
 from ssl_toolbox.deploy.trained_model import Predictor, load
@@ -26,6 +27,7 @@ from ssl_toolbox.engine.teacher.keys import teacher_key
 from ssl_toolbox.engine.teacher.network import read_checkpoint_teacher
 from ssl_toolbox.experiments.training import Result, run_config
 from ssl_toolbox.probe.calibration import by_part, temperature_for
+from ssl_toolbox.probe.operating_point import OperatingPoint, leads_of, operating_point
 from ssl_toolbox.project.distilling import folder
 from ssl_toolbox.project.distilling.comparison import compared, log_comparison
 from ssl_toolbox.project.distilling.recipe import (
@@ -98,7 +100,7 @@ def distill(
                 folder.write_recipe(out, recipe)  # first, as it marks the other files as ours
                 folder.write_lists(out, split)
                 # The teacher sees each image in its own way, so a frozen one answers from the feature cache.
-                write_teacher_cache(out, recipe, partial(_logits, teacher), teacher.classes, key)
+                write_teacher_cache(out, recipe, lambda paths: _reply(teacher, paths).logits, teacher.classes, key)
             if minutes is not None and not earlier:
                 recipe = student_recipe(outline, split, out, steps_within(60 * minutes, recipe), seed, overrides)
                 folder.write_recipe(out, recipe)
@@ -133,11 +135,13 @@ def _calibrated_and_compared(
     """The student becomes as sure as the teacher is on images that it has not seen, which takes no test label."""
     student = load(checkpoint, recipe, device=recipe["train"]["device"])
     student.calibration = Calibration()  # an earlier call may have left one
+    deployed = teacher.calibration
     models, taught = {"teacher": teacher, "student": student}, list(split.taught)
     sample = torch.randperm(len(taught), generator=generator_for(recipe["seed"], "familiar"))[:_REFERENCE_IMAGES]
     in_distribution = [taught[row] for row in sample.tolist()]
     asked = list(dict.fromkeys([*split.scored, *split.unseen])) or in_distribution
-    logits = {name: _logits(model, asked) for name, model in models.items()}
+    replies = {name: _reply(model, asked) for name, model in models.items()}
+    logits = {name: each.logits for name, each in replies.items()}
     pair = logits["student"], in_order(logits["teacher"], teacher.classes, student.classes)
     own, wanted = (by_part(each, teacher.multi_label) for each in pair)
     temperature, offsets = temperature_for(own, wanted.softmax(2)), teacher.calibration.offsets
@@ -145,14 +149,54 @@ def _calibrated_and_compared(
         offsets = in_order(offsets[None].cpu(), teacher.classes, student.classes)[0]
     batches = (batch for _, batch in ImageBatches(in_distribution, student.preprocessing, "Calibrating"))
     calibration = calibrate(student.network, batches, split.taught_groups[sample], temperature, offsets=offsets)
+    student.calibration, point = Calibration.of(calibration).to(student.device), None
+    if usual := deployed.training_set:
+        counts = in_order(usual["classes"][None], teacher.classes, student.classes)[0]
+        calibration[CALIBRATION]["training_set"] = {
+            **usual,
+            "classes": counts,
+            "center": replies["student"].features.mean(0).flatten(),
+        }
+    if deployed.negative is not None:  # the teacher's threshold would promise nothing of other scores
+        point = _operating_point(student, split, teacher.classes[deployed.negative], deployed.recall)
+        own_point = {
+            "negative": student.classes.index(point.negative),
+            "threshold": point.threshold,
+            "recall": deployed.recall,
+        }
+        calibration[CALIBRATION] |= own_point
+        student.calibration = Calibration.of(calibration).to(student.device)
+        logits = {name: _reply(model, asked, as_deployed=True).logits for name, model in models.items()}
     write_checkpoint(checkpoint, read_checkpoint(checkpoint) | calibration)
     answers = {name: dict(zip(asked, model.names_of(logits[name]), strict=True)) for name, model in models.items()}
-    return compared(split, models, answers)
+    return compared(split, models, answers) | {"operating_point": as_json(point)}
 
 
-def _logits(model: Predictor, paths: Sequence[str]) -> Tensor:
-    batches = ImageBatches(paths, model.preprocessing, "Predicting")
-    logits = [output.logits for _, output in outputs_for(batches, model)]
+def _operating_point(student: Predictor, split: DistillationSplit, negative: str, recall: float) -> OperatingPoint:
+    leads, labels, groups = (
+        torch.zeros(0),
+        [each[0] for each in split.calibrating.values()],
+        [each[1] for each in split.calibrating.values()],
+    )
+    if labels:
+        reply = _reply(student, list(split.calibrating))
+        leads = leads_of(reply.logits, cast(Tensor, reply.unknown_scores), student.classes.index(negative))
+    is_negative = torch.tensor([label == negative for label in labels], dtype=torch.bool)
+    point = operating_point(leads, is_negative, torch.tensor(groups, dtype=torch.long), negative, recall)
+    logger.log(
+        logging.WARNING if point.labels_needed else logging.INFO,
+        "By the labels kept from the student: %s",
+        point.in_words(),
+    )
+    return point
+
+
+def _reply(model: Predictor, paths: Sequence[str], as_deployed: bool = False) -> Reply:
+    """By default without any operating point."""
+    plain, batches = copy.copy(model), ImageBatches(paths, model.preprocessing, "Predicting")
+    plain.calibration = copy.copy(model.calibration)
+    plain.calibration.negative = None
+    replies = [reply for _, reply in outputs_for(batches, model if as_deployed else plain)]
     if batches.unreadable:
         raise DataError(f"{first_few(batches.unreadable)} can no longer be read. Restore it, and run distill again.")
-    return torch.cat(logits)
+    return Reply._make(None if parts[0] is None else torch.cat(parts) for parts in zip(*replies, strict=True))

@@ -35,6 +35,7 @@ class DistillationSplit:
             taken from those that it learnt from.
         cross_validated: with "labels", what the teacher would have said of each without it, if that is known.
         unseen: images whose labels neither model had, and that the student never sees.
+        calibrating: the labels and groups of the images that set the student's operating point, if it needs one.
     """
 
     taught: dict[str, str]
@@ -44,6 +45,7 @@ class DistillationSplit:
     scored_on: str
     cross_validated: list[str] | None
     unseen: list[str]
+    calibrating: dict[str, tuple[str, int]]
 
 
 def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSplit:
@@ -66,7 +68,9 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
             for row in _new_to_teacher(project, labels.evaluated[scored_on])
         }
         scored_groups, unseen = np.arange(len(scored)), list(scored)
-        is_kept_back = np.zeros(len(is_usable), bool)
+        rows = unseen_rows = np.zeros(0, int)
+        if teacher.calibration.negative is not None:  # no threshold is chosen on the test set
+            rows = kept_back(table.labels, table.cv_groups, is_trusted, is_usable, seed)[0]
     else:
         if table.validation.any():
             scored_on = "untuned"
@@ -81,8 +85,9 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
                 cross_validated = [table.text(code) for code in table.predictions[rows]]
         scored, unseen = {paths[row]: table.text(table.best[row]) for row in rows}, [paths[row] for row in unseen_rows]
         scored_groups = table.cv_groups[rows]
-        is_kept_back = np.isin(table.cv_groups, table.cv_groups[[*rows, *unseen_rows]])
 
+    is_kept_back = np.isin(table.cv_groups, table.cv_groups[np.concatenate([rows, unseen_rows])])
+    calibrating = {paths[row]: (table.text(table.best[row]), table.cv_groups[row]) for row in rows}
     chosen = np.flatnonzero(is_usable & ~is_kept_back)
     taught = {paths[row]: table.text(table.best[row]) if is_trusted[row] else "" for row in chosen}
     counts = (
@@ -96,7 +101,7 @@ def split_of(project: Project, teacher: Predictor, seed: int) -> DistillationSpl
         *map("{:,}".format, counts),
     )
     groups = torch.from_numpy(table.ood_groups[chosen]), torch.from_numpy(scored_groups)
-    return DistillationSplit(taught, groups[0], scored, groups[1], scored_on, cross_validated, unseen)
+    return DistillationSplit(taught, groups[0], scored, groups[1], scored_on, cross_validated, unseen, calibrating)
 
 
 def _new_to_teacher(project: Project, rows: Collection[int]) -> list[int]:

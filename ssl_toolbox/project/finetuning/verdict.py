@@ -17,6 +17,7 @@ from ssl_toolbox.core.checkpoint import METRICS
 from ssl_toolbox.core.errors import ConfigError, TrainingError
 from ssl_toolbox.core.files import remove
 from ssl_toolbox.data.splits import validation_mask
+from ssl_toolbox.models.stored import stored_network
 from ssl_toolbox.probe.estimate import Estimate, Interval
 from ssl_toolbox.probe.intervals import mean_recall, paired_gain
 from ssl_toolbox.probe.numerics import plain_torch
@@ -50,13 +51,17 @@ def save_finetuned(
 
     def fall_back(**findings: Any) -> tuple[Result, SavedModel]:
         remove(stage / TUNED)
-        return frozen, replace(save_frozen(recipe, frozen, stage), **findings)
+        return frozen, replace(save_frozen(recipe, frozen, settings, stage), **findings)
 
     repeated = _last_verdict(frozen.table, saved, settings, stage.parent)
     if repeated and not repeated.kept:
         return fall_back(tuning=repeated)
     settled = repeated.last_round if repeated else _settled(frozen, saved)
     scored, sample = validation_labels(solution, recipe["seed"]), _unlabeled_sample(solution)
+    if settings.negative and len(scored) < _SCANT_LABELS:
+        return fall_back(
+            notices=["The frozen model is saved: there are too few labels to set a tuned one's threshold."]
+        )
     if len(scored) < _SCANT_LABELS and len(sample) >= _ENOUGH_UNLABELED:
         scored = scored[:0]
     if settled and settled.high < 0 and not len(scored):
@@ -76,7 +81,7 @@ def save_finetuned(
 
     result = with_backbone(frozen, stage / TUNED / TUNED_BACKBONE)
     tuned, coverage = cast(Solution, result.solution), []
-    if not tuned.mean_layer_weights[-2]:  # its output stands just before the first backbone's
+    if not len(scored) and _surely_worse(run, result, solution, compared):
         return fall_back(tuning=Tuning(0, None, Interval(0, 0, 0), kept=False, last_round=settled))
     with plain_torch():
         if len(scored):
@@ -96,7 +101,7 @@ def save_finetuned(
     result.table.validation[withheld] = len(scored) > 0
     backbones = [*frozen.collection.backbone_names, os.path.realpath(stage.parent / TUNED / TUNED_BACKBONE)]
     model = {key: value for key, value in recipe["model"].items() if key not in ("depths", "blocks")}
-    final = save_frozen(recipe | {"model": model | {"backbone": backbones}}, result, stage)
+    final = save_frozen(recipe | {"model": model | {"backbone": backbones}}, result, settings, stage)
     metrics = final.metrics | {"losses": run["losses"]}
     return result, replace(
         final, metrics=metrics, estimate=estimate, coverage=coverage, tuning=tuning, tuned=run["config"]
@@ -127,6 +132,17 @@ def _unlabeled_sample(solution: Solution) -> Tensor:
     queue = torch.tensor(list(dict.fromkeys(groups[rows].tolist())), dtype=torch.long)
     queue = queue[sizes[queue] <= max(room // 10, 2 * int(sizes[sizes > 0].median()))]
     return rows[torch.isin(groups[rows], queue[sizes[queue].cumsum(0) <= room])]
+
+
+def _surely_worse(run: dict[str, Any], result: Result, frozen: Solution, rows: Tensor) -> bool:
+    """Whether the tuned network alone departs from the frozen model twice as often as that expects to be wrong."""
+    if not len(rows):
+        return False
+    with torch.no_grad():
+        logits = stored_network(run)(result.features[rows].split(result.collection.widths, 1)[-2].float()).logits
+    answers = (logits > 0) if frozen.multi_label else logits.argmax(1)
+    differs = (answers != frozen.predictions[rows]).view(len(rows), -1).any(1)
+    return bool(differs.float().mean() > 2 * (1 - frozen.confidence[frozen.in_distribution]).mean())
 
 
 def _disagreement(frozen: Solution, tuned: Solution, rows: Tensor) -> Interval:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from ssl_toolbox.data.tables.rows import split_labels
 from ssl_toolbox.project.findings import Findings
@@ -38,14 +37,6 @@ class ClassRow(NamedTuple):
     flagged: int
     held_out: int
     recall: float | None
-
-
-class Matrix(NamedTuple):
-    """Part of a confusion matrix. `totals` are the sums of the whole rows, with the columns that were left out."""
-
-    names: list[str]
-    rows: list[list[int]]
-    totals: list[int]
 
 
 def curve(readings: Sequence[tuple[int, float]]) -> Curve | None:
@@ -82,18 +73,6 @@ def class_rows(findings: Findings) -> list[ClassRow]:
         for name, labeled, scored, hits in zip(findings.classes, findings.class_counts, held_out, right, strict=True)
     ]
     return sorted(rows, key=lambda row: (math.inf if row.recall is None else row.recall, row.labeled))
-
-
-def matrix(confusion: Tensor, classes: Sequence[str], most: int) -> Matrix:
-    """The whole matrix or, if it has more than `most` classes, those of the commonest mistakes, pair by pair."""
-    chosen = list(range(len(classes)))
-    if len(classes) > most:
-        mistakes = confusion.clone().fill_diagonal_(0).flatten().topk(most * most)
-        cells = mistakes.indices[mistakes.values > 0].tolist()
-        involved = [number for cell in cells for number in divmod(cell, len(classes))]
-        chosen = list(dict.fromkeys(involved + chosen))[:most]
-    rows = confusion[chosen].long()
-    return Matrix([classes[number] for number in chosen], rows[:, chosen].tolist(), rows.sum(1).tolist())
 
 
 class LabelSummary(NamedTuple):

@@ -29,10 +29,10 @@ def test_records_are_corrected_by_name_or_key_before_the_cutoff(tmp_path, warnin
     data = corrected(tmp_path, text, **source)
     assert (data.splits["labeled"].labels.tolist(), data.classes) == ([0, 0, 1, 1, 1, 2, 2, 3], ["0", "1", "2", "new"])
     assert data.splits["labeled"].extras["confirmed"].nonzero().flatten().tolist() == [4, 7]
-    assert "name no training image" in warnings_logged()
+    assert "name none of the images" in warnings_logged()
     assert "answers.csv, line 5." in warnings_logged()
     assert corrected(tmp_path, text, **source, min_images=3).classes == ["1"]
-    with pytest.raises(DataError, match="name no training image"):
+    with pytest.raises(DataError, match="name none of the images"):
         corrected(tmp_path, "path,label\nset/f64/train.rec#1,drop\n", **source)
 
 
@@ -85,7 +85,7 @@ def test_records_are_audited_by_their_features(tmp_path, monkeypatch):
             return self
 
     monkeypatch.setenv("SSL_TOOLBOX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("ssl_toolbox.project.audit.encoder_for", lambda *_: Pixels())
+    monkeypatch.setattr("ssl_toolbox.project.auditing.audit.encoder_for", lambda *_: Pixels())
     digits = load_digits()
     images, labels = (15 * digits.images[:500]).astype(np.uint8), digits.target[:500].copy()
     labels[:20] = (labels[:20] + 5) % 10

@@ -111,7 +111,6 @@ def test_untidy_files_are_shown(untidy, tmp_path):
     page = page_of(untidy, tmp_path)
     for heading in ("different labels: 1 group", "without a conflict: 1 group", "leaks: 1 test image", "d: 1 file"):
         assert heading in words(page, "files")
-    assert "scored without 1 near-duplicate" in words(page, "answer")
     assert "Image not available" in words(page, "to-label")
     assert MARKUP[:20] in words(page, "recipe")
     assert "<script" not in page

@@ -1,6 +1,7 @@
-"""Finding the wrong labels of a data set, or of the data that a run trained on."""
+"""`audit`: the issues of a data set, or the wrong labels of the data that a run trained on."""
 
 import logging
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,19 +22,26 @@ from ssl_toolbox.data.tables.corrections import DROP, read_corrections
 from ssl_toolbox.data.tables.paths import as_list
 from ssl_toolbox.data.tables.rows import join_labels
 from ssl_toolbox.data.tables.spreadsheets import write_csv
-from ssl_toolbox.engine.hardware.kernels import configured_device
+from ssl_toolbox.engine.hardware.kernels import configured_device, configured_kernels
 from ssl_toolbox.engine.logging.transcript import transcript
 from ssl_toolbox.experiments.checkpoints import opened
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.models.stored import is_multi_label
+from ssl_toolbox.pages.rendering import check_page, write_page
 from ssl_toolbox.probe.classifier import FeatureClassifier
-from ssl_toolbox.project.findings import LabelIssue
-from ssl_toolbox.project.folder import ISSUES, is_fit_folder
+from ssl_toolbox.project.auditing.held_out import held_out_table
+from ssl_toolbox.project.findings import Findings, Issue, LabelIssue
+from ssl_toolbox.project.folder import ISSUE_LISTS, ISSUES, is_fit_folder
+from ssl_toolbox.project.frozen import SavedModel, frozen_recipe
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.recipe import encoder_for
+from ssl_toolbox.project.report.page import report_page
+from ssl_toolbox.project.rounds import findings_of
 from ssl_toolbox.project.settings import ProjectSettings, backbone_name
 
 logger = logging.getLogger(__name__)
+
+REPORT = "audit_report.html"
 
 
 def audit(
@@ -54,7 +62,8 @@ def audit(
 
     Args:
         target: a folder of class folders, a list file, RecordIO data, a run folder or a checkpoint.
-        out: a .csv file to write, or a folder for label_issues.csv.
+        out: a .csv file to write, or a folder for label_issues.csv. For a folder or a list of images, or a project,
+            that also gets issues.csv and a report, which cover every split and every kind of issue.
         method: "features" takes out-of-sample predictions on a pretrained backbone's features, as `fit` does.
             "dynamics" takes the margins that a run recorded while it trained, and is the default for a run.
         fill: answer every row of the file, with the suggested label or with `drop`, so that it can serve as
@@ -66,33 +75,64 @@ def audit(
         raise UserError("fill is 'relabel' or 'drop', and needs a file to write: give `out`.")
     with transcript():
         file = None if out is None else _free_file(Path(out).expanduser())
-        checkpoint = target / LATEST if target.is_dir() else target
+        whole = file.parent if file and file != Path(out or "").expanduser() else None
+        if whole:
+            check_page(whole / REPORT)
+            check_replaceable(whole / ISSUE_LISTS[0], Issue._fields, exactly=True)
+        findings, checkpoint = None, target / LATEST if target.is_dir() else target
         is_run = checkpoint.name.endswith(".pth.tar") and checkpoint.exists()
         if is_run and reading and not is_fit_folder(target):
             raise UserError(f"a run reads its data as its config says. Remove `{next(iter(reading))}`.")
         if is_run and seed:
             raise UserError("a run is audited with its own seed, which decides its labels. Remove --seed.")
+        changes: dict[str, Any] = dict(
+            corrections=corrections, backbone=backbone, image_size=image_size, overrides=overrides
+        )
         if is_fit_folder(target) and method != "dynamics" and cfg is None:
-            changes = dict(corrections=corrections, backbone=backbone, image_size=image_size, overrides=overrides)
-            project = Project.read(target, **changes, **reading)
-            issues = project.tuned(project.solve()).issues()
+            findings = _of_project(Project.read(target, **changes, **reading), whole)
         elif is_run:
             with opened(checkpoint, cfg, overrides) as (stored, config):
                 issues = _of_run(stored, config, method, corrections, backbone, image_size)
         elif method == "dynamics" or cfg is not None:
             raise UserError(f"{target} is not a run, so it has no training dynamics or config. Train first.")
+        elif not overrides and not holds_records(target):
+            changes |= {"seed": seed}
+            with tempfile.TemporaryDirectory() as home, launcher.acting_alone():  # a project that is never saved
+                findings = _of_project(Project(Path(home), False, data=target, **changes, **reading), whole)
         else:
             records = {"type": "RecordIO", "root": str(target)} if holds_records(target) else None
             section = records or ProjectSettings().changed(Path(), data=target, **reading).data_section()
             issues = _by_features(
                 load_config({"data": section, "seed": seed}, overrides), corrections, backbone, image_size
             )
+        issues, held_out = (findings.issues, findings.audit.held_out) if findings else (issues, [])
         if file is not None:
             made_folder(file.parent)
-            rows = ((*each, {None: "", "relabel": each.suggested_label, "drop": DROP}[fill]) for each in issues)
+            rows = [(*each, {None: "", "relabel": each.suggested_label, "drop": DROP}[fill]) for each in issues]
+            rows += [(*each, "") for each in held_out]  # a model's own answers would flatter it
             write_csv(file, [*LabelIssue._fields, "label"], rows)
+        issues = sorted([*issues, *held_out], key=lambda each: -each.score) if held_out else issues
         logger.info("%s wrong%s.", counted(len(issues), "label looks", "labels look"), f": see {file}" if file else "")
     return issues
+
+
+def _of_project(project: Project, out: Path | None) -> Findings:
+    with configured_kernels(project.config["train"]):
+        result = project.tuned(project.solve())
+    if not result.solution:
+        raise DataError("an audit takes labels in at least two classes.")
+    described = SavedModel(frozen_recipe(project.config, result, project.out), result.table)
+    findings = findings_of(project.settings.origin, result, described, held_out_table(result), [])
+    for notice in findings.notices + findings.audit.shortcuts:
+        logger.warning("%s", notice)
+    if out:
+        write_page(out / REPORT, report_page(findings, project.collection.pixel_range, command="audit"))
+        write_csv(out / ISSUE_LISTS[0], Issue._fields, findings.audit.issues)
+    where = (
+        f"See {out / REPORT} and {ISSUE_LISTS[0]} beside it." if out else "Give a folder as --out for a report on them."
+    )
+    logger.info("Found %s. %s", findings.audit.in_words() or "no issue", where * bool(out or findings.audit.issues))
+    return findings
 
 
 def _free_file(out: Path) -> Path:
