@@ -12,6 +12,7 @@ import csv
 import shutil
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import image_sets
 import numpy as np
@@ -24,7 +25,7 @@ from ssl_toolbox.project.project import Project
 
 EACH, SIZE = 10, image_sets.IMAGE_SIZE
 FLAWS = {
-    "blank": lambda image, rng: Image.new("RGB", image.size, (int(rng.choice([0, 128, 255])),) * 3),
+    "blank": lambda image, rng: Image.fromarray(rng.normal(rng.uniform(5, 250), 1, image.size[::-1]).astype(np.uint8)),
     "dark": lambda image, rng: ImageEnhance.Brightness(image).enhance(rng.uniform(0.1, 0.3)),
     "blurred": lambda image, rng: image.filter(ImageFilter.GaussianBlur(rng.uniform(2, 6))),
     "odd_size": lambda image, rng: image.resize([(40, 30), (900, 700), (480, 100)][rng.integers(3)]),
@@ -45,13 +46,14 @@ def planted(root: Path, home: Path, seed: int) -> dict[str, list[set[Path]]]:
 
     clean = [shutil.copy(paths[row], place(classes[row])) for row, _ in zip(rows, range(700), strict=False)]
     trained = iter(path for path in clean if path.parts[-3] == "train")
-    strays = [*(image_sets.shuffled(root, name)[0][:200] for name in ("steel", "labelme", "eurosat"))]
+    strays = [image_sets.shuffled(root, name)[0][:200] for name in ("steel", "labelme")]
     for number in range(EACH):
         for kind, flaw in FLAWS.items():
             flaw(Image.open(paths[row := next(rows)]), rng).save(file := place(classes[row]), quality=85)
             faults[kind].append({file})
         for split in ("train", "test"):
-            other = rng.choice([name for name in names if name != classes[row := next(rows)]])
+            row = next(rows)
+            other = rng.choice([name for name in names if name != classes[row]])
             faults[f"wrong_label in {split}"].append({shutil.copy(paths[row], place(other, split))})
         for kind, split in (("duplicate", "train"), ("leak", "test")):
             image = Image.open(original := next(trained))
@@ -59,7 +61,7 @@ def planted(root: Path, home: Path, seed: int) -> dict[str, list[set[Path]]]:
                 file := place(original.parent.name, split), quality=70
             )
             faults[kind].append({file, original})
-        Image.open(rng.choice(strays[number % 3])).convert("RGB").resize((213, 160)).save(
+        Image.open(rng.choice(strays[number % 2])).convert("RGB").resize((213, 160)).save(
             file := place(rng.choice(names))
         )
         faults["outlier"].append({file})
@@ -68,7 +70,7 @@ def planted(root: Path, home: Path, seed: int) -> dict[str, list[set[Path]]]:
     return faults
 
 
-def by_datalab(data: Path, home: Path, **reading: bool) -> tuple[list[Path], "object"]:
+def by_datalab(data: Path, home: Path, pixels: bool) -> tuple[list[Path], Any]:
     """On the last layer of the same features, with a cross-validated logistic regression."""
     from cleanlab import Datalab
     from datasets import Dataset
@@ -77,21 +79,21 @@ def by_datalab(data: Path, home: Path, **reading: bool) -> tuple[list[Path], "ob
     from sklearn.model_selection import cross_val_predict
     from sklearn.preprocessing import normalize
 
-    collection = Project(home / "unsaved", False, data=data, image_size=SIZE).collection
+    collection = Project(home / "unsaved", False, data=data, image_size=None if pixels else SIZE).collection
     features = collection.features[:, -collection.widths[-1] :].float().numpy()
     rows = [row for row in range(len(features)) if row not in collection.unreadable]
     paths, features = [Path(collection.paths[row]) for row in rows], normalize(features[rows])
     labels = np.unique([path.parent.name for path in paths], return_inverse=True)[1]
     chances = cross_val_predict(LogisticRegressionCV(Cs=[1, 10, 100], cv=3), features, labels, method="predict_proba")
     table = Dataset.from_dict({"image": list(map(str, paths)), "label": labels}).cast_column("image", ImageColumn())
-    lab = Datalab(table, label_name="label", image_key="image" if reading["pixels"] else None, verbosity=0)
-    lab.find_issues(features=features, pred_probs=chances, issue_types=None if reading["pixels"] else {"label": {}})
+    lab = Datalab(table, label_name="label", image_key="image" if pixels else None, verbosity=0)
+    lab.find_issues(features=features, pred_probs=chances, issue_types=None if pixels else {"label": {}})
     return paths, lab.get_issues()
 
 
 def faults(root: Path, home: Path, seed: int) -> None:
     wanted = planted(root, home / "data", seed)
-    ssl_toolbox.audit(home / "data", home / "audit", image_size=SIZE)
+    ssl_toolbox.audit(home / "data", home / "audit")
     ours, theirs = defaultdict(set), defaultdict(set)
     with (home / "audit/issues.csv").open(newline="") as file:
         for row in csv.DictReader(file):

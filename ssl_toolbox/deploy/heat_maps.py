@@ -1,7 +1,8 @@
 """Where a model looks: what each place adds to the predicted class, for transformers and convolutional networks.
 
 As in HiResCAM (Draelos and Carin, 2020, arXiv 2011.08891), activations are weighed by their own gradients. They are
-taken from their mean over the image, and summed over the later blocks, of which a transformer's last shows little.
+taken from their mean over the image, and summed over the blocks, since the last alone is coarse. A transformer's early
+half is left out, as its gradients are mostly noise.
 """
 
 import math
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
 from ssl_toolbox.core.errors import DataError
@@ -19,7 +21,7 @@ from ssl_toolbox.data.transforms.base import to_pil
 from ssl_toolbox.deploy.trained_model import Predictor
 from ssl_toolbox.models.encoders.interface import Encoder, blocks_within
 
-_LEAST_SIDE, _LONGEST_SIDE, _OPACITY = 224, 1024, 0.55
+_LEAST_SIDE, _LONGEST_SIDE, _OPACITY, _BLUR = 224, 1024, 0.55, 1 / 20
 
 
 def heat_map(predictor: Predictor, image: Image.Image) -> Image.Image:
@@ -60,10 +62,11 @@ def evidence(predictor: Predictor, inputs: Tensor) -> Tensor:
     total = torch.zeros(inputs.shape[2:])
     for blocks in trunks:
         used = [block for block in blocks if block in outputs and gradients[block].any()]
-        for block in used[len(used) // 2 :]:
+        for block in used[len(used) // 2 if used and outputs[used[-1]].ndim == 3 else 0 :]:
             values, slopes = (_as_map(each.detach().cpu(), total.shape) for each in (outputs[block], gradients[block]))
             added = ((values - values.mean((2, 3), keepdim=True)) * slopes).sum(1, keepdim=True)
-            total += F.interpolate(added, total.shape, mode="bilinear")[0, 0]
+            total += F.interpolate(added, total.shape, mode="bilinear")[0, 0] * added.numel()  # for each pixel
+    total = torch.from_numpy(gaussian_filter(total.numpy(), _BLUR * min(total.shape)))
     return total.clamp_min(0) / total.max().clamp_min(1e-12)
 
 

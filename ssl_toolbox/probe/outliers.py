@@ -1,5 +1,7 @@
 """Samples that belong to no class although they may have a label, and groups of look-alikes among unknown ones."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,32 +10,32 @@ from torch import Tensor
 
 from ssl_toolbox.probe.cv_groups import classes_in_turn
 
-_REFERENCES, _CHUNK_ROWS, _FEWEST, _NEIGHBORS = 4000, 1024, 8, 5
+_REFERENCES, _CHUNK_ROWS, _FEWEST, _NEIGHBORS = 4000, 1024, 8, 20
 _SPREADS, _PRESUMED = 3.0, 10
 MOST_GROUPED, _ALIKE, _SMALLEST_GROUP = 2000, 0.6, 3
 
 
-def outlier_scores(vectors: Tensor, classes: Tensor, groups: Tensor) -> Tensor:
-    """From 0 to 1, and above 0.5 for a sample that is far from its nearest neighbours, for one of its class.
+def outlier_scores(layers: Sequence[Tensor], classes: Tensor, groups: Tensor) -> Tensor:
+    """From 0 to 1, and above 0.5 for a sample that is far from its neighbours in these layers, for one of its class.
 
-    It takes several neighbours outside its group, so that a few strays of one kind cannot vouch for each other.
+    It takes many neighbours outside its group, so that a few strays of one kind cannot vouch for each other.
     """
     if len(groups.unique()) < 2 * _FEWEST:
-        return torch.zeros(len(vectors))
+        return torch.zeros(len(classes))
     chosen = classes_in_turn(classes, groups)[:_REFERENCES]
-    keys, count, parts = F.normalize(vectors[chosen].float()), max(_NEIGHBORS, len(chosen) // 100), []
-    count = max(1, min(count, int(classes[chosen].unique(return_counts=True)[1].median()) // 2))
-    for rows in torch.arange(len(vectors)).split(_CHUNK_ROWS):
-        distances = (1 - F.normalize(vectors[rows].float()) @ keys.T).masked_fill(
-            groups[rows, None] == groups[chosen], 2
-        )
-        nearest = distances.topk(count, largest=False)
-        parts.append((nearest.values[:, -1], classes[chosen][nearest.indices].mode().values))
-    distances, around = map(
-        torch.cat, zip(*parts, strict=True)
-    )  # a wrong label is judged by the class that it resembles
-    usual, spread = usual_by_class(distances.clamp_min(1e-4).log(), around)
-    return torch.sigmoid(2 * ((distances.log() - usual) / spread.clamp_min(0.05) - _SPREADS))
+    count = max(1, min(_NEIGHBORS, int(classes[chosen].unique(return_counts=True)[1].median()) // 4))
+
+    def oddness(vectors: Tensor) -> Tensor:
+        keys, parts = F.normalize(vectors[chosen].float()), []
+        for rows in torch.arange(len(vectors)).split(_CHUNK_ROWS):
+            distances = 1 - F.normalize(vectors[rows].float()) @ keys.T
+            nearest = distances.masked_fill_(groups[rows, None] == groups[chosen], 2).topk(count, largest=False)
+            parts.append((nearest.values[:, -1], classes[chosen][nearest.indices].mode().values))
+        distances, resembled = map(torch.cat, zip(*parts, strict=True))  # so a wrong label makes no outlier
+        usual, spread = usual_by_class(distances, resembled)
+        return (distances - usual) / spread.maximum(0.05 * usual + 1e-4)
+
+    return torch.sigmoid(torch.stack(list(map(oddness, layers))).mean(0) - _SPREADS)
 
 
 def usual_by_class(values: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

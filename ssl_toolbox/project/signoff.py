@@ -31,7 +31,7 @@ class Trial:
             groups = torch.from_numpy(held_out.cv_groups[[row - collection.count for row in texts]])
         reasons = {
             "cannot be read": [*collection.unreadable],
-            "the training set has near-duplicates of": [*collection.leaks],
+            "a training image nearly duplicates": [*collection.leaks],
         }
         left_out = {reason: count for reason, rows in reasons.items() if (count := sum(row in every for row in rows))}
         paths, changed = [collection.paths[row] for row in texts], sum(row in every for row in labels.changed)

@@ -84,7 +84,7 @@ def log_summary(findings: Findings, out: Path) -> None:
     if findings.audit.issues:
         logger.info("%s names %s.", out / folder.issues_name(out), findings.audit.in_words())
     if findings.has_model:
-        suspects = counted(len(findings.issues), "label looks", "labels look")
+        suspects = counted(len(findings.issues + findings.audit.held_out), "label looks", "labels look")
         logger.info("%s wrong: see %s. %s", suspects, out / folder.ISSUES, errors_in_words(findings.errors_left))
     if findings.to_label:
         logger.info("Label %s next: %s.", counted(len(findings.to_label), "image"), out / folder.TO_LABEL)

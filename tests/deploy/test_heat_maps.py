@@ -31,7 +31,7 @@ def test_the_map_shows_the_predicted_class_and_not_the_other():
     image.paste("red", (30, 2, 38, 10))
     image.paste("lime", (2, 12, 6, 16))
     heat = evidence(model, model.preprocessing([image], model.device))
-    assert ((heat > 0.5).numpy() == (np.array(image)[..., 0] > 0)).all()
+    assert heat[3:9, 31:37].min() > 0.5 > heat[:, :29].max()
     assert heat_map(model, image).size == (224, 112)
 
 

@@ -72,7 +72,7 @@ def test_test_labels_are_corrected_like_any_other_and_never_train(data, options,
     assert (len(after.answers), len(after.mistakes)) == (len(before.answers) - 1, len(before.mistakes) - 1)
     assert first_difference(read_checkpoint(tmp_path)["networks"], weights) is None
     assert "corrected or dropped 2 of this set" in (tmp_path / "report.html").read_text("utf-8")
-    assert "without 1 image that the training set has near-dup" in (tmp_path / "report.html").read_text("utf-8")
+    assert "without 1 image that a training image nearly dup" in (tmp_path / "report.html").read_text("utf-8")
     assert second.findings.answers_aside == []
     again = evaluate(tmp_path, out=tmp_path / "test")
     assert (again["top1"], again["scorecard"]["changed_labels"]) == (second.metrics["top1"], 2)

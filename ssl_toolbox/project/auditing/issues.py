@@ -68,10 +68,13 @@ def _of_images(collection: Collection, table: Table, shortcuts: list[str]) -> It
     likely = np.where(table.flagged, table.suggested, np.where(table.labels < 0, table.predictions, table.consensus))
     classes, is_trusted = torch.from_numpy(likely[rows]) + 1, torch.from_numpy(table.trusted[rows])
 
-    scores = flaws_of(quality, sizes, classes)
-    vectors, groups = collection.features[rows, -collection.widths[-1] :], torch.from_numpy(table.duplicate_of[rows])
+    # Without a model, nothing tells which images are of a kind that is smooth or dark by nature.
+    scores = flaws_of(quality, sizes, classes) if classes.any() else {}
     is_sound = ~torch.stack([*(scores[kind] > 0.5 for kind in scores.keys() - {"odd_size"}), classes < 0]).any(0)
-    scores["outlier"] = outlier_scores(vectors, classes, groups) * is_sound
+    sound = rows[is_sound.numpy()]
+    layers = [layer[sound] for layer in collection.features.split(collection.widths, 1)[-2:]]
+    outliers = outlier_scores(layers, classes[is_sound], torch.from_numpy(table.duplicate_of[sound]))
+    scores["outlier"] = torch.zeros(len(rows)).masked_scatter(is_sound, outliers)
     for kind, own in scores.items():
         for position in (own > 0.5).nonzero()[:, 0].tolist():
             if not table.confirmed[rows[position]]:
