@@ -29,7 +29,8 @@ class Calibration(nn.Module):
         strangers: the arguments of its `OODDetector`, under the key that checkpoints have for them.
         offsets: are added to the logits for the probabilities, but not to choose the class.
         negative, threshold, recall: its operating point, at which that class must lead by so much, and what it aims at.
-        training_set: what `drift.Tally` compares a batch with, and the `short_keys` of the images that it learnt from.
+        training_set: what `drift.Tally` compares a batch with, the `short_keys` of the images that it learnt from and
+            of the test images that had an answer, and the classes' former names.
     """
 
     offsets: Tensor | None

@@ -1,5 +1,6 @@
 """From a model and labelled images to a scorecard."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from ssl_toolbox.data.sources.collection import group_numbers, scorable
 from ssl_toolbox.data.sources.origins import read_test_set
 from ssl_toolbox.data.tables.corrections import DROP, read_corrections
 from ssl_toolbox.data.tables.paths import as_list, identities
-from ssl_toolbox.data.tables.rows import join_labels, label_key, mapped, names_in, split_labels
+from ssl_toolbox.data.tables.rows import join_labels, mapped, names_in, split_labels
 from ssl_toolbox.deploy.calibrating import Reply, short_keys
 from ssl_toolbox.deploy.heat_maps import heat_map
 from ssl_toolbox.deploy.image_files import Held, ImageBatches
@@ -49,15 +50,16 @@ class TestSet:
         records, identity = mapped(records, section.get("label_map") or {}, several), identities()
         files = [file for file in as_list(section.get("corrections")) if os.path.exists(file)]
         answers = {identity(path): each.label for path, each in read_corrections(files).items()}
+        if known := model.calibration.training_set:  # another picture may lie at that path by now
+            answers = {path: answers[path] for path in _among(answers, known["answered"])}
         labels = [answers.get(identity(each.path), each.label) for each in records]
         changed = sum(label != each.label for label, each in zip(labels, records, strict=True))
         records = [replace(each, label=label) for each, label in zip(records, labels, strict=True) if label != DROP]
-        spelt = {label_key(name): name for name in model.classes}
-        others = names_in(records, several) - set(model.classes)
-        records = mapped(records, {name: spelt.get(label_key(name), name) for name in others}, several)
-        if not (given := names_in(records, several)) & set(model.classes):
+        given = {name: model.named_today(name) for name in names_in(records, several)}
+        if not records or not (set(given.values()) & set(model.classes) or model.calibration.ood_detector):
             problem = f"{origin} has the classes {first_few(sorted(given))}, and the model has none of them."
             raise DataError(f"{problem} Name them as it does: {first_few(model.classes)}.")
+        records = mapped(records, given, several)
         texts = [join_labels(split_labels(each.label or "")) if several else each.label or "" for each in records]
         return cls([str(each.path) for each in records], texts, group_numbers(records), changed=changed)
 
@@ -72,12 +74,7 @@ class TestSet:
     def new_to(self, *models: Predictor) -> Self:
         """Without the files that a model of `fit` or `distill` has learnt from."""
         learnt = [known["keys"] for model in models if (known := model.calibration.training_set)]
-        keys = {}
-        for path in self.paths if learnt and not self.held else ():
-            with suppress(OSError):
-                keys[path] = content_key(path).hex()
-        marks = torch.isin(short_keys(keys.values()), torch.cat(learnt)).tolist() if keys else []
-        seen = (path for path, mark in zip(keys, marks, strict=True) if mark)
+        seen = _among(self.paths, torch.cat(learnt)) if learnt and not self.held else []
         return self.without(seen, f"{'the' if len(models) == 1 else 'a'} model has learnt from")
 
     def scored_by(self, model: Predictor) -> tuple[Self, Scorecard]:
@@ -102,6 +99,15 @@ class TestSet:
             self.changed,
             self.left_out,
         )
+
+
+def _among(paths: Iterable[str], wanted: Tensor) -> list[str]:
+    """Those whose content has one of these `short_keys`."""
+    keys = {}
+    for path in paths:
+        with suppress(OSError):
+            keys[path] = content_key(path).hex()
+    return list(itertools.compress(keys, torch.isin(short_keys(keys.values()), wanted).tolist()))
 
 
 def pictures_for(model: Predictor, held: Held | None = None) -> Mapping[str, Any]:

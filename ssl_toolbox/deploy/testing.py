@@ -13,7 +13,7 @@ from ssl_toolbox.core.checkpoint import LATEST, METRICS
 from ssl_toolbox.core.config.loading import ConfigSource
 from ssl_toolbox.core.config.settings import Settings
 from ssl_toolbox.core.distributed import collectives
-from ssl_toolbox.core.errors import DataError, UserError
+from ssl_toolbox.core.errors import DataError, UserError, first_few
 from ssl_toolbox.core.files import as_json
 from ssl_toolbox.core.outputs import made_folder
 from ssl_toolbox.core.replacements import require_replacements
@@ -85,6 +85,12 @@ def evaluate(
             metrics = scored[2].headline() | {"step": stored["step"], "seed": config["seed"], "split": "test"}
         if scored:
             model, test_set, scorecard = scored
+            if other:
+                other.classes = [name if name in scorecard.names else model.named_today(name) for name in other.classes]
+                if strange := sorted(set(other.classes) - set(scorecard.names)):
+                    logger.warning(
+                        "Only %s has the class %s, so those answers count as wrong.", against, first_few(strange)
+                    )
             comparison = other and scorecard.against(test_set.scored_by(other)[1], str(against))
             metrics |= {"scorecard": scorecard.figures()} | ({"against": as_json(comparison)} if comparison else {})
             log_scorecard(scorecard)

@@ -15,7 +15,7 @@ from ssl_toolbox.core.config.loading import ConfigSource
 from ssl_toolbox.core.errors import CheckpointError, DataError
 from ssl_toolbox.data.in_memory.rows import each_input
 from ssl_toolbox.data.preprocessing import Input, Preprocessing
-from ssl_toolbox.data.tables.rows import join_labels
+from ssl_toolbox.data.tables.rows import join_labels, label_key
 from ssl_toolbox.deploy.calibrating import Calibration, Reply
 from ssl_toolbox.deploy.image_files import expanded
 from ssl_toolbox.engine.hardware.device import place, select_device
@@ -83,6 +83,12 @@ class Predictor:
         """From 0 to 1, and above 0.5 for an input unlike any class."""
         self.require_unknown_score()
         return torch.cat([cast(Tensor, each.unknown_scores) for each in self._replies(inputs, _BATCH_SIZE)])
+
+    def named_today(self, name: str) -> str:
+        """Its class that goes by this spelling, or once did. Any other name stays as it is."""
+        former = (self.calibration.training_set or {}).get("former_names", {})
+        spelt = {label_key(each): today for each, today in (former | {own: own for own in self.classes}).items()}
+        return name if name in self.classes else spelt.get(label_key(name), name)
 
     def require_unknown_score(self) -> None:
         if self.calibration.ood_detector is None:

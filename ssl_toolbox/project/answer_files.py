@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ssl_toolbox.core.errors import DataError, counted, first_few
-from ssl_toolbox.data.images.identity import content_key
+from ssl_toolbox.data.images.identity import content_key, is_unchanged
 from ssl_toolbox.data.in_memory.labels import label_text, plain
 from ssl_toolbox.data.tables.corrections import (
     DROP,
@@ -125,6 +125,8 @@ class AnswerFiles:
                     if path.isdecimal()
                     else os.path.normpath(os.path.join(project.resolve() if home else file.parent, path))
                 )
+                if self._is_taken_out(path):
+                    continue
                 about = _picture_in(table, position) or self._picture_at(path, saved_at)
                 typed.append(Typed(written, text, f"{file}, line {row.line}", about))
         if table and origin == home == self._out and file.name == folder.CORRECTIONS:
@@ -168,7 +170,8 @@ class AnswerFiles:
                 path = str(self._paths_from_python[int(key)])
             else:
                 raise DataError(f"{place} names no image. Give its path.")
-            typed.append(Typed(path, text, place, self._picture_at(path)))
+            if not self._is_taken_out(path):
+                typed.append(Typed(path, text, place, self._picture_at(path)))
         self._take("Python", typed, "plausible")
 
     def _take_project(self, other: Path, log: AnswerLog) -> None:
@@ -251,6 +254,17 @@ class AnswerFiles:
             return inventory.held_out.get(row) or inventory.answer(row, None)
         key = content_key(path).hex() if os.path.isfile(path) else f"missing {written}"
         return Answer(key, 0, written, None)
+
+    def _is_taken_out(self, path: str) -> bool:
+        """As a test image's copy. An answer belongs to a picture, so it would change the test set."""
+        if is_copy := self._identity(path) in self._test_copies:
+            logger.info("%s is out of training already, as the test set has its picture. It needs no answer.", path)
+        return is_copy
+
+    @cached_property
+    def _test_copies(self) -> set[str]:
+        files, taken = self._collection.files, self._collection.taken_out
+        return {self._identity(path) for path, row in taken.items() if is_unchanged(files[row]._replace(path=path))}
 
     def _texts_of(self, path: str) -> set[str] | None:
         """Every name, then and now, of the label that such a round gave an image. None if votes decide."""

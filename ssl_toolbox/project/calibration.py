@@ -51,6 +51,8 @@ def training_set_of(result: Result, point: OperatingPoint | None) -> dict[str, A
         "center": 0.0,  # a probe's features are centred already
         "quality": on_every_rank(quality_of, files, collection.pixel_range) if collection.has_images else None,
         "keys": short_keys(collection.files[row].key for row in result.rows),
+        "answered": short_keys(collection.files[row].key for row in result.labels.answered),
+        "former_names": result.labels.former_names,
     }
 
 

@@ -51,7 +51,10 @@ class Collection:
         taken_out: the images that are no training rows, each with a row of such a set that has its picture or group.
         leaks: the rows of such a set that nearly duplicate a training row, each with that one. They are not scored.
         unreadable: the reason, by row. Some only show when the features are computed.
+        is_strict: whether many of those are refused.
     """
+
+    is_strict = True
 
     def __init__(self, config: dict[str, Any], memo: Path, keep: bool, backbone: "Backbone | None" = None) -> None:
         """`backbone` is that of an earlier round, which spares loading it again."""
@@ -154,7 +157,7 @@ class Collection:
     @cached_property
     def features(self) -> Tensor:
         """Those of an unreadable image are zeros."""
-        for part in self._unreadable_by_split():  # as far as headers show it, before the long work
+        for part in self._unreadable_by_split() * self.is_strict:  # as far as headers show it, before the long work
             require_few_unreadable(*part)
         rows = [row for row in range(len(self.files)) if row not in self.unreadable]
         reading = Reading(self.encoder.image_size, self.section["squash_beyond"], self.pixel_range)
@@ -163,10 +166,11 @@ class Collection:
         self.unreadable |= {rows[position]: reason for position, reason in found.unreadable.items()}
         if not self.unreadable:
             return found.values
-        for part in self._unreadable_by_split():
+        for part in self._unreadable_by_split() * self.is_strict:
             report_skipped(*part)
         labeled = [row for row in range(self.count) if self.records[row].label is not None]
-        require_few_unreadable(self._unreadable_among(labeled), len(labeled), "the labelled data")
+        if self.is_strict:
+            require_few_unreadable(self._unreadable_among(labeled), len(labeled), "the labelled data")
         readable = (each for row, each in enumerate(self.records[: self.count]) if row not in self.unreadable)
         if empty := sorted(set(self.source_labels) - names_in(readable, self.multi_label)):
             raise DataError(f"no image of the class {first_few(empty)} is readable. Replace its files, or remove them.")

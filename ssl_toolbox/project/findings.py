@@ -1,6 +1,7 @@
 """What `fit` found out, as the review files and the report need it. Accuracies are in percent."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -226,6 +227,28 @@ class Findings:
             return False
         lower, higher = sorted([self.estimate.accuracy, self.scorecard.accuracy])
         return higher.value - lower.value > math.hypot(lower.high - lower.value, higher.value - higher.low)
+
+    def test_notices(self) -> Iterator[str]:
+        """Where the `scorecard` contradicts the cross-validated figures."""
+        card, point, contradictions = self.scorecard, self.operating_point, list[tuple[str, float, float]]()
+        if card and self.estimate and self.test_disagrees:
+            contradictions.append(("accuracy", card.accuracy.value, self.estimate.accuracy.value))
+        if card and point and (recall := card.alarms["recall"]) and recall.high < point.promised:
+            contradictions.append(("recall", recall.value, point.promised))
+        if (
+            card
+            and point
+            and point.false_alarms
+            and (alarms := card.alarms["false_alarms"])
+            and alarms.low > point.false_alarms.high
+        ):
+            contradictions.append(("false-alarm rate", alarms.value, point.false_alarms.value))
+        for name, found, expected in contradictions:
+            yield (
+                f"The {'test' if self.test else 'validation'} set's {name} of {found:.1f}% disagrees with the "
+                f"{expected:.1f}% that holds for images like the training ones. The sets differ in their pictures, "
+                "class shares or labels, so trust the one that is most like real use."
+            )
 
     @property
     def errors_left(self) -> float | None:

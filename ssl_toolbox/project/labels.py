@@ -28,7 +28,7 @@ class Labels:
         codes: for each training image a position in `texts`, or `NO_LABEL`, `DROPPED` or `UNREADABLE`.
         confirmed: marks the images that have an answer.
         numbers, name_of: the log's number for each of today's names, and today's name for every number.
-        label_map: the class that each name in the user's files stands for.
+        label_map, former_names: the class that each name in the user's files stands for, and each name of the past.
         aside: the last path and the answer of each picture that is not among the images.
         evaluated: for "val" and "test", the text of each row that is scored.
         answered: the rows of those sets that have an answer, each with its text, or None if it is dropped.
@@ -39,6 +39,7 @@ class Labels:
         classes, self.multi_label = log.classes, collection.multi_label
         self.name_of = {number: classes.name_of(number) for number in classes.names}
         self.label_map = {text: self.name_of[number] for text, number in classes.of_source.items()}
+        self.former_names = {old: self.name_of[n] for old, n in classes.spellings().items() if old != self.name_of[n]}
         position: dict[str, int] = {}
         given = [position.setdefault(self.text_of(label), len(position)) for label in inventory.given_labels]
         codes, self.confirmed = np.array([*given, NO_LABEL])[inventory.given_codes], np.zeros(collection.count, bool)

@@ -96,12 +96,7 @@ def findings_of(
         operating_point=model.operating_point,
         unknown_groups=_unknown_groups(result),
     )
-    if findings.test_disagrees and trial and findings.estimate:
-        findings.notices.append(
-            f"The {'test' if findings.test else 'validation'} set's {trial.scorecard.accuracy.value:.1f}% disagrees "
-            f"with the estimate of {findings.estimate.accuracy.value:.1f}%, which holds for images like the training "
-            "ones. The sets differ in their pictures, class shares or labels, so trust the one most like real use."
-        )
+    findings.notices.extend(findings.test_notices())
     return findings
 
 
@@ -210,6 +205,7 @@ def _earlier_rounds(result: Result, homes: list[Path], trial: Trial | None) -> I
 
 def _in_words(saved: SavedModel, solution: Solution | None) -> dict[str, str]:
     model, trainer = saved.recipe["model"], dict(saved.recipe["train"]["trainer"])
+    trainer.pop("layer_weights", None)
     words = {"Features": "given by you"}
     if "backbone" in model:
         names = " and ".join(map(str, as_list(model["backbone"])[: -1 if saved.tuned else None]))

@@ -24,6 +24,7 @@ class Trial:
 
     def __init__(self, result: Result, model: Predictor, held_out: Table | None) -> None:
         collection, labels, self._model = result.collection, result.labels, model
+        self._labels = labels
         self.split, texts = list(labels.evaluated.items())[-1]
         every, self._features = collection.evaluated[self.split][1], collection.features[list(texts)]
         groups = group_numbers([collection.records[row] for row in texts])
@@ -43,6 +44,8 @@ class Trial:
         try:
             with launcher.acting_alone():
                 other = load(home / LATEST, device=str(self._model.device))
+                if table := Table.read(home):  # classes may have been renamed since
+                    other.classes = [self._labels.renamed(name, table.numbers) for name in other.classes]
                 if other.preprocessing.mode is None:
                     images, theirs = self._images, self._images.scorecard(other, [other.run(self._features.float())])
                 else:

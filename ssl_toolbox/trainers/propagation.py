@@ -44,6 +44,7 @@ class Propagation(Trainer):
         lambda_u: a factor on the unlabelled loss.
         balance: 1 aims at balanced accuracy by logit adjustment (Menon et al., 2021), and 0 at plain accuracy.
         solve: start the model as that classifier itself. It needs `probe` with `widths`, or `pretrained` with `depths`.
+        layer_weights: with `solve`, one for each layer, instead of those that the labels choose.
     """
 
     weights_x: Tensor
@@ -62,12 +63,13 @@ class Propagation(Trainer):
         lambda_u: NonNegative = 1.0,
         balance: NonNegative = 1.0,
         solve: bool = False,
+        layer_weights: list[NonNegative] | None = None,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.clean, self.neighbors, self.hops, self.lambda_u, self.balance = clean, neighbors, hops, lambda_u, balance
         self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True, multi_label=True)
-        self.solve = solve
+        self.solve, self.layer_weights = solve, layer_weights
         self.propagate, self.refresh_interval = propagate, interval or sys.maxsize
 
     def setup(self, model: Network, run: RunInfo) -> None:
@@ -147,7 +149,7 @@ class Propagation(Trainer):
         if self.solve and isinstance(model, Probe):
             features = read(lambda batch: model.vectors(batch.views[0]))
             classifier = self.classifier(run.seed, model.widths_of(features))
-            classifier.set_params(usable_layers=len(model.widths))
+            classifier.set_params(usable_layers=len(model.widths), layer_weights=self.layer_weights)
         else:
             features = read(lambda batch: model(batch.views[0]).features.flatten(1))
             classifier = self.classifier(run.seed)

@@ -94,6 +94,24 @@ def test_fill_leaves_test_labels_to_a_person_and_a_users_file_is_kept(data, opti
     assert (tmp_path / "issues.csv").read_text() == mine
 
 
+def test_an_answer_changes_only_the_test_picture_that_it_was_given_for(data, options, tmp_path):
+    data = shutil.copytree(data, tmp_path / "data")
+    answers = {data / "train/007/tested.png": "drop", data / "test/NA/wrong_test.png": "007"}
+    assert fit(data, tmp_path / "out", corrections=answers, **options).findings.scorecard.changed == 1
+    save(data / "test/NA/wrong_test.png", "NA", 5000)
+    assert evaluate(tmp_path / "out", data=data / "test")["scorecard"]["changed_labels"] == 0
+
+
+def test_what_fit_would_refuse_is_a_finding(data, options, tmp_path, caplog):
+    data = shutil.copytree(data, tmp_path / "data")
+    save(data / "test/rust/0.png", "NA", 6000)
+    for n in range(6):
+        (data / f"test/007/broken{n}.png").write_bytes(b"no image %d" % n)
+    audit(data, tmp_path / "out", **options)
+    assert sum(kind == "unreadable" for _, _, kind, _ in named(tmp_path / "out/issues.csv")) == 7
+    assert "No image is labelled 'rust'" in caplog.text
+
+
 def test_a_calm_sea_is_no_fault_but_a_shortcut():
     """The columns are brightness, highlights, contrast and sharpness."""
     noise = 0.1 * torch.randn(100, 4, generator=torch.Generator().manual_seed(0))

@@ -146,7 +146,7 @@ def test_a_score_states_what_it_lacks_and_a_broken_test_set_is_refused(options, 
     (test / "0/60.png").write_bytes((test / "0/60.png").read_bytes()[:200])
     out = tmp_path / "out"
     assert fit(data, out, test=test, **options).metrics["unscored"] == evaluate(out)["unscored"] == 1
-    assert "Without 1 unreadable image" in (out / "report.html").read_text("utf-8")
+    assert "without 1 image that cannot be read" in (out / "report.html").read_text("utf-8")
     student = distill(out, tmp_path / "student", student=options["backbone"], overrides="train total_steps 2")
     assert student.metrics["distillation"]["unscored"] == 1
     (test / "1/61.png").write_bytes(b"")

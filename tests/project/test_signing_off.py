@@ -36,13 +36,21 @@ def _made(folder):
     return folder
 
 
-def test_the_training_folder_and_strange_classes_are_refused(fitted, home, tmp_path):
+def test_the_training_folder_is_refused_and_a_new_class_alone_is_scored(fitted, home, tmp_path):
     shutil.copytree(home / "photos/007", tmp_path / "seen/007")
     shutil.copytree(home / "test/007", tmp_path / "strange/7-Jan")
     with pytest.raises(DataError, match="every image is one that the model has learnt from"):
         evaluate(fitted, data=tmp_path / "seen")
-    with pytest.raises(DataError, match="the model has none of them"):
-        evaluate(fitted, data=tmp_path / "strange")
+    assert evaluate(fitted, data=tmp_path / "strange")["scorecard"]["confusion"] == {"7-Jan": {"007": 5}}
+
+
+def test_renaming_a_class_is_no_gain(home, options, tmp_path):
+    data, test = (shutil.copytree(home / name, tmp_path / name) for name in ("photos", "test"))
+    fit(data, tmp_path / "out", test=test, **options)
+    for folder in (data, test):
+        (folder / "007").rename(folder / "red")
+    assert fit(None, tmp_path / "out").findings.rounds[-1].lead.value == 0
+    assert evaluate(tmp_path / "out", against=tmp_path / "out/earlier-1")["against"]["gain"]["value"] == 0
 
 
 def test_a_round_that_adds_a_class_gains_on_the_test_set(home, options, tmp_path):
@@ -64,7 +72,9 @@ def test_a_test_set_of_other_pictures_is_said_to_disagree(home, options, tmp_pat
     for n in range(20):
         save(tmp_path / f"test/007/{n}.png", "NA", 3000 + n)
     findings = fit(home / "photos", tmp_path / "out", test=tmp_path / "test", **options).findings
-    assert any("test set's 0.0% disagrees" in each for each in findings.notices)
+    assert any("test set's accuracy of 0.0% disagrees" in each for each in findings.notices)
+    findings = fit(None, tmp_path / "out", negative="NA").findings
+    assert any("test set's recall of" in each for each in findings.notices)
 
 
 def test_two_trained_runs_are_compared_on_the_digits(tmp_path):
@@ -119,10 +129,10 @@ def test_every_way_to_the_model_applies_the_operating_point(line, tmp_path):
 
 
 def test_an_unknown_image_is_never_good(line):
-    colours = [(255, green, blue) for green in (0, 100) for blue in (0, 128, 255)]
-    strange, model = [Image.new("RGB", (16, 16), each) for each in colours], ssl_toolbox.load(line[1].out)
-    looks_good = (model.probabilities(strange)[:, 1] > 0.9) & (model.unknown_scores(strange) > 0.5)
-    assert set(np.array(model.predict(strange))[looks_good.numpy()]) == {"bad"}
+    model, good = ssl_toolbox.load(line[1].out), line[0] / "new/good"
+    assert model.predict(good).count("good") > 30
+    model.calibration.ood_detector.remoteness.fill_(2)  # which makes every image unknown
+    assert set(model.predict(good)) == {"bad"}
 
 
 def test_a_student_gets_a_threshold_of_its_own(line, home, tmp_path):

@@ -20,7 +20,7 @@ from ssl_toolbox.data.dataset import build_dataset, listing
 from ssl_toolbox.data.recordio.folder import holds_records
 from ssl_toolbox.data.tables.corrections import DROP, read_corrections
 from ssl_toolbox.data.tables.paths import as_list
-from ssl_toolbox.data.tables.rows import join_labels
+from ssl_toolbox.data.tables.rows import join_labels, names_in
 from ssl_toolbox.data.tables.spreadsheets import write_csv
 from ssl_toolbox.engine.hardware.kernels import configured_device, configured_kernels
 from ssl_toolbox.engine.logging.transcript import transcript
@@ -30,6 +30,7 @@ from ssl_toolbox.models.stored import is_multi_label
 from ssl_toolbox.pages.rendering import check_page, write_page
 from ssl_toolbox.probe.classifier import FeatureClassifier
 from ssl_toolbox.project.auditing.held_out import held_out_table
+from ssl_toolbox.project.classes import find
 from ssl_toolbox.project.findings import Findings, Issue, LabelIssue
 from ssl_toolbox.project.folder import ISSUE_LISTS, ISSUES, is_fit_folder
 from ssl_toolbox.project.frozen import SavedModel, frozen_recipe
@@ -117,6 +118,12 @@ def audit(
 
 
 def _of_project(project: Project, out: Path | None) -> Findings:
+    collection, known = project.collection, project.log.classes.spellings()
+    collection.is_strict = False  # what `fit` would refuse is a finding here
+    untrained = sorted(
+        name for name in names_in(collection.records, collection.multi_label) if find(name, known) is None
+    )
+    project.log.declare("audit", untrained)
     with configured_kernels(project.config["train"]):
         result = project.tuned(project.solve())
     if not result.solution:

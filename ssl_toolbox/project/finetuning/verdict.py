@@ -81,7 +81,8 @@ def save_finetuned(
 
     result = with_backbone(frozen, stage / TUNED / TUNED_BACKBONE)
     tuned, coverage = cast(Solution, result.solution), []
-    if not len(scored) and _surely_worse(run, result, solution, compared):
+    has_won = settled and settled.low > 0
+    if not len(scored) and not has_won and _surely_worse(run, result, solution, compared):
         return fall_back(tuning=Tuning(0, None, Interval(0, 0, 0), kept=False, last_round=settled))
     with plain_torch():
         if len(scored):
@@ -101,7 +102,10 @@ def save_finetuned(
     result.table.validation[withheld] = len(scored) > 0
     backbones = [*frozen.collection.backbone_names, os.path.realpath(stage.parent / TUNED / TUNED_BACKBONE)]
     model = {key: value for key, value in recipe["model"].items() if key not in ("depths", "blocks")}
-    final = save_frozen(recipe | {"model": model | {"backbone": backbones}}, result, settings, stage)
+    train = recipe["train"] | {
+        "trainer": recipe["train"]["trainer"] | {"layer_weights": list(tuned.mean_layer_weights)}
+    }
+    final = save_frozen(recipe | {"model": model | {"backbone": backbones}, "train": train}, result, settings, stage)
     metrics = final.metrics | {"losses": run["losses"]}
     return result, replace(
         final, metrics=metrics, estimate=estimate, coverage=coverage, tuning=tuning, tuned=run["config"]
