@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 MINUTES, EPOCHS, FEWEST_STEPS = 15.0, 5, 100
 _WANTED_EPOCHS, _MOST_EPOCHS, _PASSES_A_STEP = 16, 60, 4  # a weak view, and a strong one forward and back
-_FOR_THE_REST, _LEAST_SHARE = 0.08, 0.25  # of the minutes
+_FOR_THE_REST, _LEAST_SHARE = 0.12, 0.25  # of the minutes
 # What `Encoder.views` may be, by whether mirrors and turns are harmless.
 _VIEWS = {(False, False): [0], (True, False): [0, 4], (False, True): [0, 2, 1, 3], (True, True): [0, 5, 2, 7]}
 _INPUTS = "inputs"  # the checkpoint's key for all that decided the run

@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 _ONE_LABEL_IN, _FEWEST_LABELS, _MOST_LABELS = 5, 10, 2000
 _ONE_UNLABELED_IN, _MOST_UNLABELED = 10, 300
+_LEAST_ERROR = 0.06  # a model of so few labels may be surer than that, but not rightly
 _SCANT_LABELS, _ENOUGH_UNLABELED = 20, 30  # then the bound from disagreement says more than validation does
 
 
@@ -146,7 +147,8 @@ def _surely_worse(run: dict[str, Any], result: Result, frozen: Solution, rows: T
         logits = stored_network(run)(result.features[rows].split(result.collection.widths, 1)[-2].float()).logits
     answers = (logits > 0) if frozen.multi_label else logits.argmax(1)
     differs = (answers != frozen.predictions[rows]).view(len(rows), -1).any(1)
-    return bool(differs.float().mean() > 2 * (1 - frozen.confidence[frozen.in_distribution]).mean())
+    expected = (1 - frozen.confidence[frozen.in_distribution]).mean().clamp_min(_LEAST_ERROR)
+    return bool(differs.float().mean() > 2 * expected)
 
 
 def _disagreement(frozen: Solution, tuned: Solution, rows: Tensor) -> Interval:
