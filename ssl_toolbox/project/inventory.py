@@ -90,7 +90,8 @@ class Inventory:
         twins = Counter(file.key for file in files)
 
         def copy_of(file: ImageFile) -> int:
-            return zlib.crc32(os.fsencode("/".join(Path(file.path).parts[-3:]))) * (twins[file.key] > 1)
+            name = "/".join(Path(file.path).parts[-3:]) if twins[file.key] > 1 else "only"
+            return zlib.crc32(os.fsencode(name))  # never that of a training copy, whose drop must not reach it
 
         about = (Answer(file.key, copy_of(file), self.relative(file.path), None) for file in files)
         return dict(enumerate(about, self._collection.count))

@@ -173,11 +173,8 @@ def _calibrated_and_compared(
 
 
 def _operating_point(student: Predictor, split: DistillationSplit, negative: str, recall: float) -> OperatingPoint:
-    leads, labels, groups = (
-        torch.zeros(0),
-        [each[0] for each in split.calibrating.values()],
-        [each[1] for each in split.calibrating.values()],
-    )
+    labels, groups = ([each[field] for each in split.calibrating.values()] for field in (0, 1))
+    leads = torch.zeros(0)
     if labels:
         reply = _reply(student, list(split.calibrating))
         leads = leads_of(reply.logits, cast(Tensor, reply.unknown_scores), student.classes.index(negative))
