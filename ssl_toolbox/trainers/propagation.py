@@ -69,6 +69,8 @@ class Propagation(Trainer):
         super().__init__(**common)
         self.clean, self.neighbors, self.hops, self.lambda_u, self.balance = clean, neighbors, hops, lambda_u, balance
         self.needs = Needs(unlabeled_views=int(propagate or solve), unlabeled_optional=True, multi_label=True)
+        if layer_weights and not solve:
+            raise ConfigError("needs solve=True. Add that, or remove this key.", "layer_weights")
         self.solve, self.layer_weights = solve, layer_weights
         self.propagate, self.refresh_interval = propagate, interval or sys.maxsize
 

@@ -26,7 +26,7 @@ INERT = ["CoMatch.pseudo_with_ema", "CoMatchCCSSL.pseudo_with_ema", "contrast_wi
 FILES = ["KD.teacher", "KD.cache"]
 REFUSED = [f"{name}.skip_rejected" for name in ("AdaMatch", "FixMatchCCSSL", "IOMatch", "SimMatch", "SoftMatch")]
 REFUSED += ["IOMatch.pseudo_with_ema"]
-NEEDS_A_PROBE = ["Propagation.solve"]  # which test_propagation.py gives it
+NEEDS_A_PROBE = ["Propagation.solve", "Propagation.layer_weights"]  # which the tests of fit give it
 
 # Values to try where none follows from the default and the annotation.
 VALUES = {
