@@ -86,7 +86,9 @@ def evaluate(
         if scored:
             model, test_set, scorecard = scored
             if other:
-                other.classes = [name if name in scorecard.names else model.named_today(name) for name in other.classes]
+                ours = {other.named_today(name): name for name in scorecard.names}  # either may be the later model
+                ours |= {name: name for name in scorecard.names}
+                other.classes = [ours.get(name) or model.named_today(name) for name in other.classes]
                 if strange := sorted(set(other.classes) - set(scorecard.names)):
                     logger.warning(
                         "Only %s has the class %s, so those answers count as wrong.", against, first_few(strange)

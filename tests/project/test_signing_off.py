@@ -51,6 +51,8 @@ def test_renaming_a_class_is_no_gain(home, options, tmp_path):
         (folder / "007").rename(folder / "red")
     assert fit(None, tmp_path / "out").findings.rounds[-1].lead.value == 0
     assert evaluate(tmp_path / "out", against=tmp_path / "out/earlier-1")["against"]["gain"]["value"] == 0
+    backwards = evaluate(tmp_path / "out/earlier-1", data=home / "test", against=tmp_path / "out")
+    assert backwards["against"]["gain"]["value"] == 0
 
 
 def test_a_round_that_adds_a_class_gains_on_the_test_set(home, options, tmp_path):
