@@ -10,12 +10,15 @@ classes first unless the right one is the image's own second choice.
 
     nothing   an unsorted folder and no class names, until the test accuracy after a grid first reaches 90%
     round     300 labels, 20 of them wrong: suspects until 16 are fixed or none is left, 30 new labels, and a save
+    missing   an unsorted folder with two kinds left unnamed. The person follows the page's advice until it says to
+              stop, skips the images of those kinds, and names one only when it is most of a group of look-alikes
 """
 
 import argparse
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,7 +29,8 @@ from image_sets import IMAGE_SIZE, ImageSet, sample
 import ssl_toolbox
 from ssl_toolbox.review import predictions
 from ssl_toolbox.review.answering import Answer, Batch
-from ssl_toolbox.review.queues import Json, Queue, View
+from ssl_toolbox.review.pages import Json
+from ssl_toolbox.review.queues import Queue, View
 from ssl_toolbox.review.session import Session, open_session
 
 TEST_SIZE, TARGET, BUDGET, GIVE_UP = 250, 90, 100, 250
@@ -41,23 +45,31 @@ class Person:
     def act(self, clicks: int = 1) -> None:
         self.actions, self.clicks = self.actions + 1, self.clicks + clicks
 
-    def review_grid(self, queue: Queue) -> bool:
+    def classes(self) -> dict[str, int]:
+        state = self.session.state()
+        return {state["names"][each["number"]]: each["number"] for each in state["classes"]}
+
+    def review_grid(self, queue: Queue, names_classes: bool = True) -> bool:
         """Whether there was one."""
         self.session.settle()
-        tiles = [tile for group in self.session.page(View(queue=queue))["groups"] for tile in group["tiles"]]
-        known = {each["name"] for each in self.session.state()["classes"]}
-        for tile in tiles:
-            truth = self._truth(tile)
-            if truth not in known:
-                known.add(self.session.create_class(truth))
-                self.act()
-            if not tile["ticked"] or tile["proposal"] != truth:
-                self._answer([tile])
+        groups, accepted = self.session.page(View(queue=queue))["groups"], []
+        for group in (group for group in groups if group["kind"] == "alike"):
+            ((kind, count),) = Counter(map(self._truth, group["tiles"])).most_common(1)
+            if kind not in self.classes() and 2 * count > len(group["tiles"]):
+                self._create(kind)
+        for tile in (tile for group in groups for tile in group["tiles"]):
+            if self._truth(tile) not in self.classes() and names_classes:
+                self._create(self._truth(tile))
+            truth = self._label(tile)
+            if truth == "skip" or (tile["ticked"] and tile["suggested"] == truth):
+                accepted.append(tile)
+            else:
+                self._answer([tile], queue)
                 self.act(1 if tile["alternative"] == truth else 2)
-        if tiles:
-            self._answer([tile for tile in tiles if tile["ticked"] and tile["proposal"] == self._truth(tile)])
+        if groups:
+            self._answer(accepted, queue)
             self.act()
-        return bool(tiles)
+        return bool(groups)
 
     def accuracy(self, test: ImageSet) -> float:
         self.session.settle()
@@ -67,23 +79,35 @@ class Person:
         names = np.array(result.labels.names)[result.solution.model.logits(torch.from_numpy(test.features)).argmax(1)]
         return 100 * float(np.mean(names == [path.parent.name for path in test.paths]))
 
+    def _create(self, name: str) -> None:
+        self.session.answer(Batch(tab="benchmark", new_class=name))
+        self.act()
+
     def _truth(self, tile: Json) -> str:
         return self.pool.paths[int(Path(tile["name"]).stem)].parent.name
 
-    def _answer(self, tiles: list[Json]) -> None:
-        answers = [Answer(id=tile["id"], revision=tile["revision"], label=self._truth(tile)) for tile in tiles]
-        self.session.answer(Batch(tab="benchmark", answers=answers))
-        self.labels += sum(tile["label"] is None for tile in tiles)
-        self.fixes += sum(tile["label"] not in (None, self._truth(tile)) for tile in tiles)
+    def _label(self, tile: Json) -> list[int] | str:
+        number = self.classes().get(self._truth(tile))
+        return "skip" if number is None else [number]
+
+    def _answer(self, tiles: list[Json], queue: Queue) -> None:
+        statuses = self.session.state(images=[tile["id"] for tile in tiles])["statuses"]
+        pairs = list(zip(tiles, statuses, strict=True))
+        answers = [Answer(**tile | status | {"label": self._label(tile)}) for tile, status in pairs]
+        self.session.answer(Batch(tab="benchmark", queue=queue, answers=answers))
+        self.labels += sum(status["label"] is None and self._label(tile) != "skip" for tile, status in pairs)
+        self.fixes += sum(status["label"] not in (None, self._label(tile)) for tile, status in pairs)
 
 
 @contextmanager
-def reviewing(pool: ImageSet, folders: list[str], seed: int) -> Iterator[Person]:
+def reviewing(pool: ImageSet, folders: list[str], seed: int, classes: Sequence[str] = ()) -> Iterator[Person]:
     with tempfile.TemporaryDirectory() as scratch:
         for number, (path, folder) in enumerate(zip(pool.paths, folders, strict=True)):
             (link := Path(scratch, "photos", folder, f"{number}.jpg")).parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path.absolute())
-        ssl_toolbox.fit(Path(scratch, "photos"), Path(scratch, "run"), image_size=IMAGE_SIZE, seed=seed)
+        ssl_toolbox.fit(
+            Path(scratch, "photos"), Path(scratch, "run"), image_size=IMAGE_SIZE, seed=seed, classes=classes
+        )
         with open_session(Path(scratch, "run")) as session:
             yield Person(session, pool)
 
@@ -116,8 +140,27 @@ def one_round(pool: ImageSet, test: ImageSet, seed: int) -> dict[str, float]:
         return counts | {"accuracy": person.accuracy(test)}
 
 
+def missing_classes(pool: ImageSet, test: ImageSet, seed: int) -> dict[str, float]:
+    names = np.random.default_rng(seed).permutation(np.unique([path.parent.name for path in pool.paths])).tolist()
+    grids, found_after = 0, np.inf
+    with reviewing(pool, [""] * len(pool), seed, names[2:]) as person:
+        while (advice := person.session.state()["verdict"])["kind"] not in ("level", "done") and grids < GIVE_UP:
+            if not person.review_grid(advice["queue"], names_classes=False):
+                break
+            grids, accuracy = grids + 1, person.accuracy(test)
+            if len(person.classes()) == len(names):
+                found_after = min(found_after, grids)
+        found = len(person.classes()) - len(names) + 2
+        return {
+            "kinds found": found,
+            "grids until both": found_after,
+            "grids until it says stop": grids,
+            "accuracy": accuracy,
+        }
+
+
 def main() -> None:
-    tasks = {"nothing": from_nothing, "round": one_round}
+    tasks = {"nothing": from_nothing, "round": one_round, "missing": missing_classes}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that prepare_data.py wrote")
     parser.add_argument("--sets", nargs="+", choices=["eurosat", "flowers"], default=["eurosat", "flowers"])

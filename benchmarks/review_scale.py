@@ -27,12 +27,14 @@ from ssl_toolbox.data.features.cache import cached_features
 from ssl_toolbox.models.encoders.pretrained import DEFAULT_BACKBONE
 from ssl_toolbox.project.recipe import encoder_for
 
-CLASSES, IMAGE_SIZE, ROUNDS, ANSWERS_A_ROUND = 10, 112, 6, 5
-VIEWS = ("queue=next", "queue=class&text=class 3&part=predicted", "queue=search&text=77", "queue=suspects")
+CLASSES, IMAGE_SIZE, ROUNDS, ANSWERS_A_ROUND = 10, 112, 3, 5
+VIEWS = ("queue=next", "queue=class&number=3&part=predicted", "queue=search&text=77", "queue=suspects")
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 TIMED = """async ([key, view]) => {
-  const grid = document.getElementById("grid"), first = grid.querySelector(".tile"), started = performance.now();
+  const grid = document.getElementById("grid"), first = grid.querySelector(".tile");
+  while (key && !grid.querySelector(".tile.ticked")) await new Promise(requestAnimationFrame);
+  const started = performance.now();
   const tile = [...grid.querySelectorAll(".tile.ticked")].at(-1), isAnswer = key === "1";
   const isLoaded = () => grid.ariaBusy === "false" && [...grid.querySelectorAll("img")].every((each) => each.complete);
   const isDone = () => (isAnswer ? tile.matches(".changed") : grid.querySelector(".tile") !== first && isLoaded());
@@ -41,6 +43,22 @@ TIMED = """async ([key, view]) => {
   else location.hash = view;
   while (!isDone()) await new Promise(requestAnimationFrame);
   return (performance.now() - started) / 1000;
+}"""
+
+MAP_OPENED = """async () => {
+  const started = performance.now();
+  location.hash = "queue=map";
+  while (document.getElementById("atlas").hidden) await new Promise(requestAnimationFrame);
+  for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+  return (performance.now() - started) / 1000;
+}"""
+PANNED = """async () => {
+  const { panMap } = await import("./static/map.js"), times = [];
+  for (let frame = 0; frame <= 120; frame++) {
+    panMap(frame % 40 < 20 ? 6 : -6, 0);
+    times.push(await new Promise(requestAnimationFrame));
+  }
+  return times.slice(1).map((time, n) => (time - times[n]) / 1000);
 }"""
 
 
@@ -67,7 +85,7 @@ def measure(page: Page) -> dict[str, list[float]]:
     seconds = defaultdict(list)
 
     def is_refitting() -> bool:
-        return bool(page.request.get(page.url.partition("#")[0] + "api/state").json()["learning"])
+        return bool(page.request.get(page.url.partition("#")[0] + "api/state?tab=benchmark").json()["learning"])
 
     def timed(name: str, key: str = "", view: str = "") -> None:
         moment = "during a refit" if is_refitting() else "at rest"
@@ -77,8 +95,16 @@ def measure(page: Page) -> dict[str, list[float]]:
         while is_refitting():
             time.sleep(0.1)
 
+    seconds["laying out the map, once"].append(page.evaluate(MAP_OPENED))
     for _ in range(ROUNDS):
         rest()
+        timed("opening a page", view=VIEWS[-1])
+        seconds["opening the map"].append(page.evaluate(MAP_OPENED))
+        for zoom in ("whole map", "zoomed in 5 times"):
+            seconds[f"a frame of panning, {zoom}"] += page.evaluate(PANNED)
+            for _ in range(4):
+                page.keyboard.press("+")
+        page.get_by_role("button", name="Whole map").click()
         for view in VIEWS:
             timed("opening a page", view=view)
         for _ in range(ANSWERS_A_ROUND):
@@ -113,7 +139,7 @@ def main() -> None:
                 address = server.stdout.readline().split()[-1]
                 print(f"start-up: {time.perf_counter() - started:.0f} s")
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-                page = browser.new_page(viewport={"width": 1440, "height": 860})
+                page = browser.new_page(viewport={"width": 1440, "height": 1000})
                 page.goto(address)
                 page.wait_for_selector(".tile")
                 for name, seconds in sorted(measure(page).items()):

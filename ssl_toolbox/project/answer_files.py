@@ -198,8 +198,7 @@ class AnswerFiles:
     ) -> None:
         log, classes, multi_label = self._log, self._log.classes, self._collection.multi_label
         typed = [each for each in typed if self._is_new(each, source, None if lenient else saved)]
-        pictures = self._inventory.rows_of.keys() | {about.key for about in self._inventory.held_out.values()}
-        if strays := [each.place for each in typed if each.about.key not in pictures]:
+        if strays := [each.place for each in typed if each.about.key not in self._inventory.copies_of]:
             problem = f"these corrections name none of the images: {first_few(strays)}."
             if len(strays) == len(typed) and not lenient:
                 raise DataError(f"{problem} If the images have moved, correct the paths.")
@@ -251,7 +250,7 @@ class AnswerFiles:
         if (seen := inventory.seen.get(written)) and (not os.path.exists(path) or os.lstat(path).st_ctime > saved_at):
             return seen
         if (row := self._rows.get(path if path in self._rows else self._moved.now(path))) is not None:
-            return inventory.held_out.get(row) or inventory.answer(row, None)
+            return inventory.answer(row)
         key = content_key(path).hex() if os.path.isfile(path) else f"missing {written}"
         return Answer(key, 0, written, None)
 

@@ -34,7 +34,7 @@ class Classes:
         }
         self.names |= dict(entry.get("names", ()))
         self.merged |= dict(entry.get("merged", ()))
-        self.declared.update(entry.get("declared", ()))
+        self.declared = self.declared.union(entry.get("declared", ())).difference(entry.get("undeclared", ()))
         sources = self.of_source | entry.get("sources", {})
         self.of_source = {text: number for text, number in sources.items() if number is not None}
 

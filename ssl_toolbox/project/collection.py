@@ -115,6 +115,11 @@ class Collection:
         files = (self.files[row] for row in rows)
         return [file.path for file in files if file.header and (file.header.deep_grey or file.header.deep_colour)]
 
+    @cached_property
+    def is_disputed(self) -> np.ndarray:
+        """Marks the images whose annotators disagree."""
+        return np.array([len({vote.label for vote in each.votes}) > 1 for each in self.records])
+
     @property
     def is_oblong(self) -> bool:
         """Whether more than a tenth of the images are far from square."""
@@ -191,14 +196,14 @@ class Collection:
         read = lambda: on_every_rank(thumbnails_of, [self.files[row] for row in rows], self.pixel_range)  # noqa: E731
         return read if self.has_images else None
 
-    def find_leaks(self) -> None:
-        """It needs the features, and so shows which images are unreadable."""
-        deepest = self.features[:, -self.widths[-1] :]
-        readable = np.setdiff1d(np.arange(len(deepest)), list(self.unreadable))
+    def find_leaks(self, dropped: Iterable[int]) -> None:
+        """A `dropped` training image leaks nothing. It needs the features, and so shows which images are unreadable."""
+        deepest, pairs = self.features[:, -self.widths[-1] :], {}
+        readable = np.setdiff1d(np.arange(len(deepest)), [*self.unreadable, *dropped])
         if 0 < (training := int((readable < self.count).sum())) < len(readable):
             thumbnails = self.thumbnails_at(readable)
             pairs = find_leaks(deepest[readable], training, thumbnails() if thumbnails else None)
-            self.leaks = {int(readable[leaked]): int(readable[original]) for leaked, original in pairs.items()}
+        self.leaks = {int(readable[leaked]): int(readable[original]) for leaked, original in pairs.items()}
 
     def _unreadable_by_split(self) -> list[tuple[dict[int, str], int, str | Path]]:
         splits = [("the data", range(self.count)), *self.evaluated.values()]

@@ -20,6 +20,7 @@ from ssl_toolbox.data.tables.paths import relative_if_possible
 from ssl_toolbox.data.tables.split_names import split_named
 from ssl_toolbox.data.tables.spreadsheets import FORMULA
 from ssl_toolbox.engine.logging.transcript import transcript
+from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.table import LabelRow
 
@@ -55,13 +56,13 @@ def export_data(
         raise RunFolderError(f"{out} is not empty. Choose another --out.")
     with transcript():
         project = Project.read(run)
-        rows = _current_labels(project, out)
+        rows = _current_labels(project, labels := project.labels(), out)
         if project.settings.multi_label and layout == "folders":
             raise UserError("an image with several labels has no one folder. Use --layout huggingface.")
         kept = [row for row in rows if row.label and row.source in ("given", "consensus", "corrected", *include)]
         if not kept:
             raise DataError(f"{run} has no such labels yet. Label some images, or use --include.")
-        sizes = Counter(row.label for row in kept)
+        sizes = Counter(name for row in kept for name in labels.split(row.label))
         if layout == "folders":
             _check_folder_names(list(sizes))
         _write(kept, out, layout, copy)
@@ -72,9 +73,12 @@ def export_data(
     return dict(sorted(sizes.items()))
 
 
-def _current_labels(project: Project, out: Path) -> list[LabelRow]:
-    """Those of the saved round, which may be a fine-tuned model's, under the answers since."""
-    settings, labels = project.settings, project.labels()
+def _current_labels(project: Project, labels: Labels, out: Path) -> list[LabelRow]:
+    """Those of the saved round, which may be a fine-tuned model's, under the answers since.
+
+    Of identical files with one label, only the first has a row.
+    """
+    settings = project.settings
     if settings.has_vectors:
         raise DataError(
             f"{project.out} was fitted to feature vectors, so it has no images. Its labels are in labels.csv."
@@ -82,7 +86,10 @@ def _current_labels(project: Project, out: Path) -> list[LabelRow]:
     if any(map(out.resolve().is_relative_to, map(os.path.realpath, settings.sources))):
         raise RunFolderError(f"{out} lies among the images, where it would be taken for a class. Choose another --out.")
     table = saved.updated(labels) if (saved := project.saved_table(labels)) else project.solve().table
-    return [row._replace(path=path) for path, row in zip(project.collection.paths, table.label_rows(), strict=False)]
+    rows = dict[tuple[str, str, str], LabelRow]()
+    for file, row in zip(project.collection.files, table.label_rows(), strict=False):
+        rows.setdefault((file.key, row.label, row.source), row._replace(path=file.path))
+    return list(rows.values())
 
 
 def _check_folder_names(names: list[str]) -> None:

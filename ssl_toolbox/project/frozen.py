@@ -25,7 +25,9 @@ from ssl_toolbox.models.backbones.probe import Probe
 from ssl_toolbox.models.encoders.weight_names import published_names
 from ssl_toolbox.probe.estimate import Coverage, Estimate
 from ssl_toolbox.probe.operating_point import OperatingPoint
+from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project.calibration import operating_point_of, training_set_of
+from ssl_toolbox.project.collection import Collection
 from ssl_toolbox.project.findings import Tuning
 from ssl_toolbox.project.folder import CORRECTIONS
 from ssl_toolbox.project.settings import ProjectSettings
@@ -72,18 +74,10 @@ def frozen_recipe(config: dict[str, Any], result: Result, out: Path) -> dict[str
 def save_frozen(recipe: dict[str, Any], result: Result, settings: ProjectSettings, stage: Path) -> SavedModel:
     if (solution := result.solution) is None:
         return SavedModel(recipe, result.table)
-    collection, names, linear = result.collection, result.labels.names, solution.model
-    preprocessing: dict[str, Any] = {"pipeline": [], "mode": None, "size": None}
-    context, encoder = context_for(len(names), result.features.shape[1:]), None
-    if collection.has_images:
-        encoder = copy.deepcopy(collection.encoder) if "blocks" in recipe["model"] else collection.encoder
-        preprocessing |= {"pipeline": encoder_pipeline(encoder, collection.section["squash_beyond"]), "mode": "RGB"}
-        preprocessing |= {"pixel_range": list(collection.pixel_range)} if collection.pixel_range else {}
-    with seeded(0):  # initial weights must not use up the caller's random numbers
-        network = cast(Probe, build_model(recipe["model"], encoder=encoder, **context))
-    network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
-    network = place(network, collection.device).eval().requires_grad_(False)
-    calibration = calibration_entry(result.temperature, solution.ood_detector, linear.offsets)
+    collection, names, predictor = result.collection, result.labels.names, bare_predictor(recipe, result)
+    network, preprocessing = cast(Probe, predictor.network), _preprocessing(collection)
+    context = context_for(len(names), result.features.shape[1:])
+    calibration = calibration_entry(result.temperature, solution.ood_detector, solution.model.offsets)
     point = operating_point_of(result, settings.negative, settings.recall) if settings.negative else None
     calibration[CALIBRATION]["training_set"] = training_set_of(result, point)
     if point:
@@ -92,10 +86,7 @@ def save_frozen(recipe: dict[str, Any], result: Result, settings: ProjectSetting
             "threshold": point.threshold,
             "recall": settings.recall,
         }
-    deployed = Calibration.of(calibration)
-    predictor = Predictor(
-        network, names, Preprocessing(**preprocessing), collection.device, collection.multi_label, recipe, deployed
-    )
+    predictor.config, predictor.calibration = recipe, Calibration.of(calibration).to(collection.device)
     metrics = _evaluated(predictor, recipe, result)
     with published_names():
         weights = network.state_dict()
@@ -108,6 +99,35 @@ def save_frozen(recipe: dict[str, Any], result: Result, settings: ProjectSetting
     return SavedModel(
         recipe, result.table, predictor, metrics, solution.estimate, solution.coverage(), operating_point=point
     )
+
+
+@torch.no_grad()
+def bare_predictor(recipe: dict[str, Any], result: Result) -> Predictor:
+    """The solved model on its backbone, without a calibration."""
+    collection, names, linear, encoder = (
+        result.collection,
+        result.labels.names,
+        cast(Solution, result.solution).model,
+        None,
+    )
+    if collection.has_images:
+        encoder = copy.deepcopy(collection.encoder) if "blocks" in recipe["model"] else collection.encoder
+    with seeded(0):  # initial weights must not use up the caller's random numbers
+        context = context_for(len(names), result.features.shape[1:])
+        network = cast(Probe, build_model(recipe["model"], encoder=encoder, **context))
+    network.adopt(linear.centers, linear.heights, linear.matrices, linear.bias)
+    network = place(network, collection.device).eval().requires_grad_(False)
+    return Predictor(
+        network, names, Preprocessing(**_preprocessing(collection)), collection.device, collection.multi_label
+    )
+
+
+def _preprocessing(collection: Collection) -> dict[str, Any]:
+    if not collection.has_images:
+        return {"pipeline": [], "mode": None, "size": None}
+    pipeline = encoder_pipeline(collection.encoder, collection.section["squash_beyond"])
+    deep = {"pixel_range": list(collection.pixel_range)} if collection.pixel_range else {}
+    return {"pipeline": pipeline, "mode": "RGB", "size": None, **deep}
 
 
 def _evaluated(model: Predictor, recipe: dict[str, Any], result: Result) -> dict[str, Any]:

@@ -105,11 +105,18 @@ class Inventory:
         """Of each row, as the project's files write them."""
         return [self.relative(path) for path in self._collection.paths[: self._collection.count]]
 
-    def answer(self, row: int, label: list[int] | str | None, cell: tuple[str, str] | None = None) -> Answer:
-        return Answer(self._collection.files[row].key, self.copies[row], self.paths[row], label, cell)
+    def answer(self, row: int, label: list[int] | str | None = None) -> Answer:
+        if row >= self._collection.count:
+            return self.held_out[row]._replace(label=label)
+        return Answer(self._collection.files[row].key, self.copies[row], self.paths[row], label)
 
-    def row_of(self, key: str, copy: int) -> int | None:
-        return next((row for row in self.rows_of.get(key, ()) if self.copies[row] == copy), None)
+    @cached_property
+    def copies_of(self) -> dict[str, dict[int, int]]:
+        """The row of each copy of each picture, in every split."""
+        rows = {key: {self.copies[row]: row for row in own} for key, own in self.rows_of.items()}
+        for row, about in self.held_out.items():
+            rows.setdefault(about.key, {})[about.copy] = row
+        return rows
 
     def last_path(self, answer: Answer) -> str:
         places = self.places.get(answer.key, [])[answer.copy :]

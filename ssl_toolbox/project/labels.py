@@ -31,8 +31,9 @@ class Labels:
         label_map, former_names: the class that each name in the user's files stands for, and each name of the past.
         aside: the last path and the answer of each picture that is not among the images.
         evaluated: for "val" and "test", the text of each row that is scored.
-        answered: the rows of those sets that have an answer, each with its text, or None if it is dropped.
-        changed: those of them whose answer changes the score.
+        held_out: the text of each readable row of those sets, scored or not; or None if it is dropped.
+        answered, changed: those of them that have an answer, and those whose answer changes the score.
+        unused: the `names` that no image, vote or folder has.
     """
 
     def __init__(self, collection: Collection, inventory: Inventory, log: AnswerLog) -> None:
@@ -44,7 +45,6 @@ class Labels:
         given = [position.setdefault(self.text_of(label), len(position)) for label in inventory.given_labels]
         codes, self.confirmed = np.array([*given, NO_LABEL])[inventory.given_codes], np.zeros(collection.count, bool)
         self.aside: list[tuple[str, str]] = []
-        held = {about.key for about in inventory.held_out.values()}
         self.answered: dict[int, str | None] = {}
         for row, about in inventory.held_out.items():
             if log.is_dropped(about.key, about.copy):
@@ -58,31 +58,35 @@ class Labels:
                     codes[row], self.confirmed[row] = DROPPED, True
                 elif text is not None:
                     codes[row], self.confirmed[row] = position.setdefault(text, len(position)), True
-            if history and key not in inventory.rows_of and key not in held:
+            if history and key not in inventory.copies_of:
                 self.aside.append((inventory.last_path(history[-1][0]), text or DROP))
         codes[[row for row in collection.unreadable if row < collection.count]] = UNREADABLE
 
         used = list(itertools.compress(position, np.bincount(codes[codes >= 0]).tolist()))
-        named = {self.name_of[number] for number in classes.declared}
-        named |= {self.label_map[name] for name in collection.empty_classes}
+        named = {self.label_map[name] for name in collection.empty_classes}
         voted = votes.classes.numpy()[codes[votes.samples.numpy()] >= 0] if (votes := collection.votes) else []
         named |= {self.label_map[collection.source_labels[each]] for each in np.unique(voted)}
         self.evaluated, self.changed = dict[str, dict[int, str]](), list[int]()
+        self.held_out: dict[int, str | None] = {}
         for name in collection.evaluated:
             given_texts = self._of_split(collection, log, name)
-            self.changed += (row for row, text in given_texts.items() if self.answered.get(row, text) != text)
-            if own := {row: now for row, text in given_texts.items() if (now := self.answered.get(row, text))}:
+            self.held_out |= {row: self.answered.get(row, text) for row, text in given_texts.items()}
+            scored = [row for row in given_texts if row not in collection.leaks]
+            self.changed += (row for row in scored if self.held_out[row] != given_texts[row])
+            if own := {row: now for row in scored if (now := self.held_out[row])}:
                 self.evaluated[name] = own
-        named |= {
-            name for texts in self.evaluated.values() for text in set(texts.values()) for name in self.split(text)
-        }
-        self.names = sorted(named.union(*map(self.split, used)))
+        named.update(*map(self.split, {*used, *(text for own in self.evaluated.values() for text in own.values())}))
+        self.unused = {self.name_of[number] for number in classes.declared} - named
+        self.names = sorted(named | self.unused)
         self.numbers = classes.current()
         self.texts = list(dict.fromkeys([*self.names, *used]))
         self.codes = self.recoded(codes, list(position), self.texts)
 
     def split(self, text: str) -> list[str]:
         return split_labels(text) if self.multi_label else [text]
+
+    def text_at(self, row: int) -> str | None:
+        return self.texts[self.codes[row]] if self.codes[row] >= 0 else None
 
     def text_of(self, label: Sequence[int]) -> str:
         return join_labels(self.name_of[number] for number in label) if self.multi_label else self.name_of[label[0]]
@@ -132,4 +136,4 @@ class Labels:
                 raise DataError(f"{origin}: '{name}' is not a training class. {suggest(name, log.classes.current())}")
             numbers[name], self.label_map[name] = number, self.name_of[number]
         texts = {text: self.renamed(text, numbers) for text in {each.label or "" for each in records.values()}}
-        return {row: texts[record.label or ""] for row, record in records.items() if row not in collection.leaks}
+        return {row: texts[record.label or ""] for row, record in records.items()}

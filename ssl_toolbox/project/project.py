@@ -35,7 +35,7 @@ from ssl_toolbox.project.finetuning.verdict import save_finetuned
 from ssl_toolbox.project.frozen import frozen_recipe, save_frozen
 from ssl_toolbox.project.index_file import kept_index
 from ssl_toolbox.project.inventory import Inventory
-from ssl_toolbox.project.labels import Labels
+from ssl_toolbox.project.labels import DROPPED, Labels
 from ssl_toolbox.project.recipe import backbones_for, check_overrides, frozen_config
 from ssl_toolbox.project.report.page import report_page
 from ssl_toolbox.project.rounds import files_of, findings_of
@@ -118,7 +118,7 @@ class Project:
         if not self.collection.source_labels:  # the answers have yet to name the classes of the test set
             names = sorted(names_in(self.collection.records, settings.multi_label))
             log.declare("test set", [name for name in names if find(name, log.classes.spellings()) is None])
-        self._note_saved(Table.read(out))
+        self._note_saved()
         self.answer_files = AnswerFiles(out, self.collection, self.inventory, log, ask)
         self.answer_files.take_typed()
         self.answer_files.take(corrections)
@@ -160,10 +160,10 @@ class Project:
         if finetuning and settings.finetune:
             check_tuning(collection, settings.finetune, settings.overrides)
         if settings.pixel_range and "pixel_range" not in settings.overrides:
-            collection.require_suitable_range(np.flatnonzero(self._saved_rows < 0))
+            collection.require_suitable_range(np.flatnonzero(self._saved_rows[: collection.count] < 0))
         self._negative()
         self.classifier.set_params(widths=collection.widths)
-        collection.find_leaks()
+        collection.find_leaks(np.flatnonzero(labels.codes == DROPPED))
         return self.labels()
 
     def solve(self, labels: Labels | None = None, rows: np.ndarray | None = None) -> Result:
@@ -217,7 +217,7 @@ class Project:
                 findings = replace(findings, rounds=findings.rounds[:-1])
                 report = (out / folder.REPORT).read_text("utf-8")
                 metrics = json.loads((out / METRICS).read_bytes())
-        self._note_saved(model.table)
+        self._note_saved()
         log_summary(findings, out)
         return SavedRound(out / LATEST, metrics, findings, model.predictor, report)
 
@@ -226,33 +226,32 @@ class Project:
         return self._saved and self._saved.aligned(Table.of(self.collection, self.inventory, labels), labels)
 
     def unsaved(self, labels: Labels) -> tuple[np.ndarray, bool]:
-        """Marks the images whose answer has changed since the latest round, and tells whether any, or a class, has."""
-        if saved := self._saved:
-            rows = self._saved_rows
-            then = Labels.recoded(
-                saved.labels, [labels.renamed(text, saved.numbers) for text in saved.texts], labels.texts
-            )
-            was_confirmed = saved.confirmed[rows] & (rows >= 0)
-            marks = (was_confirmed != labels.confirmed) | (was_confirmed & (then[rows] != labels.codes))
-            is_renamed = any(labels.renamed(text, saved.numbers) != text for text in saved.texts)
-            return marks, bool(marks.any()) or is_renamed or not set(labels.names) <= set(saved.texts)
-        marks, entries = np.zeros(len(labels.codes), bool), self.log.entries
-        for key, history in self.log.history.items():
-            marks[self.inventory.rows_of.get(key, [])] = any(
-                entries[n]["via"] != folder.CORRECTIONS for _, n in history
-            )
-        return marks, bool(marks.any())
+        """Marks the images whose answer has changed since the last round, and tells whether any, or a class, has."""
+        marks, entries = np.zeros(len(self.collection.files), bool), self.log.entries
+        if not (saved := self._saved):
+            for key, history in self.log.history.items():
+                is_new = any(entries[number]["via"] != folder.CORRECTIONS for _, number in history)
+                marks[list(self.inventory.copies_of.get(key, {}).values())] = is_new
+            return marks, bool(marks.any())
+        texts = [labels.renamed(text, saved.numbers) for text in saved.texts]
+        rows, now = self._saved_rows, {row: labels.text_at(row) for row in np.flatnonzero(labels.confirmed).tolist()}
+        then = {
+            row: texts[code] if (code := saved.labels[rows[row]]) >= 0 else None
+            for row in np.flatnonzero(saved.confirmed[rows] & (rows >= 0)).tolist()
+        }
+        marks[[row for row, _ in then.items() ^ (now | labels.answered).items()]] = True
+        classes = {name for text in texts for name in labels.split(text)}
+        return marks, bool(marks.any()) or texts != saved.texts or classes != set(labels.names)
 
     def _with_backbone(self, result: Result, tuned: Collection) -> Result:
         with kept_index(self._tuned_classifier, self.out / folder.CACHE / "tuned_index.pt", self._writable):
             return result.with_backbone(tuned, self._tuned_classifier)
 
-    def _note_saved(self, table: Table | None) -> None:
-        self._saved = table
+    def _note_saved(self) -> None:
+        self._saved = table = Table.read(self.out, with_held_out=True)
+        copies = [*self.inventory.copies, *(each.copy for each in self.inventory.held_out.values())]
         self._saved_rows = (
-            table.rows_for([file.key for file in self.collection.files], self.inventory.copies)
-            if table
-            else np.zeros(0, int)
+            table.rows_for([file.key for file in self.collection.files], copies) if table else np.zeros(0, int)
         )
 
     def _keep_answers(self) -> None:

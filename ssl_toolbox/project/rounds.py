@@ -17,15 +17,13 @@ from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.data.tables.paths import as_list, paths_from
 from ssl_toolbox.data.tables.spreadsheets import csv_bytes
 from ssl_toolbox.migrations.fit_folders import old_predictions
-from ssl_toolbox.probe.estimate import Interval
 from ssl_toolbox.probe.operating_point import OperatingPoint
-from ssl_toolbox.probe.outliers import MOST_GROUPED, look_alikes
 from ssl_toolbox.probe.pca import CHUNK_ROWS
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.project import folder
 from ssl_toolbox.project.auditing.issues import audit_of
 from ssl_toolbox.project.calibration import labels_at
-from ssl_toolbox.project.findings import AnnotatorRow, Findings, Issue, LabelIssue, OpenVote, Prediction, Round
+from ssl_toolbox.project.findings import Findings, Issue, LabelIssue, OpenVote, Prediction, Round
 from ssl_toolbox.project.frozen import SavedModel
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.signoff import Trial
@@ -81,7 +79,7 @@ def findings_of(
         test=metrics if solution and "test" in labels.evaluated else None,
         val=metrics["history"][-1] if solution and "val" in labels.evaluated else None,
         labeled_sets=int((table.labels >= 0).sum()) if labels.multi_label else None,
-        annotators=list(_annotators(result)),
+        annotators=result.annotators(),
         open_votes=sorted(_open_votes(result), key=lambda each: each.confidence),
         notices=[*model.notices, *result.notices()],
         unlike=result.frozen.misfit.unlike if result.frozen else 0.0,
@@ -94,7 +92,7 @@ def findings_of(
         audit=audit_of(result, held_out),
         scorecard=trial.scorecard if trial else None,
         operating_point=model.operating_point,
-        unknown_groups=_unknown_groups(result),
+        unknown_groups=[[paths[row] for row in group] for group in result.look_alikes(result.table.unknown)],
     )
     findings.notices.extend(findings.test_notices())
     return findings
@@ -146,23 +144,6 @@ def files_of(model: SavedModel, findings: Findings, held_out: Table | None, out:
         folder.RECIPE: (folder.RECIPE_HEADER + config_text(model.recipe)).encode(),
         folder.TABLE: table.as_bytes(held_out),
     }
-
-
-def _unknown_groups(result: Result) -> list[list[str]]:
-    positions = torch.from_numpy(np.flatnonzero(result.table.unknown[result.rows]))[:MOST_GROUPED]
-    if not (result.solution and len(positions)):
-        return []
-    layers = result.features[:, -result.collection.widths[-1] :]
-    groups = look_alikes(layers[positions].float() - layers[result.solution.rows[:CHUNK_ROWS]].float().mean(0))
-    return [[result.collection.paths[result.rows[positions[row]]] for row in group] for group in groups]
-
-
-def _annotators(result: Result) -> Iterator[AnnotatorRow]:
-    names = result.labels.names
-    for each in result.crowd.annotators() if result.crowd else ():
-        mistakes = [(names[true], names[voted], times) for true, voted, times in each.mistakes]
-        accuracy = Interval(each.accuracy, each.low, each.high)
-        yield AnnotatorRow(result.collection.annotators[each.number], each.votes, accuracy, mistakes)
 
 
 def _open_votes(result: Result) -> Iterator[OpenVote]:

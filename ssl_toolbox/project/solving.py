@@ -12,13 +12,15 @@ from ssl_toolbox.core.errors import first_few
 from ssl_toolbox.probe.active_learning import choose_to_label
 from ssl_toolbox.probe.calibration import by_part, temperature_for
 from ssl_toolbox.probe.classifier import FeatureClassifier
+from ssl_toolbox.probe.estimate import Interval
 from ssl_toolbox.probe.notices import notices_of
+from ssl_toolbox.probe.outliers import MOST_GROUPED, look_alikes
 from ssl_toolbox.probe.pca import CHUNK_ROWS
 from ssl_toolbox.probe.solution import Solution
 from ssl_toolbox.probe.votes import Votes
 from ssl_toolbox.probe.zero_shot import weight_of_names
 from ssl_toolbox.project.collection import Collection
-from ssl_toolbox.project.findings import LabelIssue
+from ssl_toolbox.project.findings import AnnotatorRow, LabelIssue
 from ssl_toolbox.project.inventory import Inventory
 from ssl_toolbox.project.labels import Labels
 from ssl_toolbox.project.table import Table
@@ -79,6 +81,27 @@ class Result:
 
     def issues(self) -> list[LabelIssue]:
         return self.table.issues(self.collection.paths)
+
+    def look_alikes(self, marked: np.ndarray) -> list[list[int]]:
+        """Groups of the marked rows, the largest first. They are seen from the centre of the labelled ones, if any."""
+        order, layer = self.feature_index.order, self.features[:, -self.collection.widths[-1] :]
+        positions = order[torch.from_numpy(marked[self.rows])[order]][:MOST_GROUPED].sort().values
+        center = layer[(self.solution.rows if self.solution else order)[:CHUNK_ROWS]].float().mean(0)
+        return [
+            self.rows[positions[group].numpy()].tolist() for group in look_alikes(layer[positions].float() - center)
+        ]
+
+    def annotators(self) -> list[AnnotatorRow]:
+        names = self.labels.names
+        return [
+            AnnotatorRow(
+                self.collection.annotators[each.number],
+                each.votes,
+                Interval(each.accuracy, each.low, each.high),
+                [(names[true], names[voted], times) for true, voted, times in each.mistakes],
+            )
+            for each in (self.crowd.annotators() if self.crowd else ())
+        ]
 
     def with_backbone(self, tuned: Collection, classifier: FeatureClassifier) -> "Result":
         """The result with a tuned backbone's features as well, and as sure as this one.

@@ -1,173 +1,200 @@
-"""The page's actions, as entries of the project's log. Several tabs can act, and each can undo its own."""
+"""The page's actions. Each is one entry of the project's log, or is refused with the reason."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError, UserError
 from ssl_toolbox.data.images.identity import is_unchanged
 from ssl_toolbox.data.tables.corrections import DROP
 from ssl_toolbox.data.tables.rows import label_key, split_labels
+from ssl_toolbox.project.answer_log import Entry
 from ssl_toolbox.project.classes import checked_name, find
 from ssl_toolbox.project.labels import DROPPED, UNREADABLE
 from ssl_toolbox.project.project import Project
-from ssl_toolbox.review.stopping_rule import StoppingRule
+from ssl_toolbox.review.queues import Queue
+from ssl_toolbox.review.standing import Label, Standing
 
 VIA = "review page"
 
 
 class Answer(BaseModel):
-    """`label` is a class, "drop", or None to take the answer back. `revision` and `proposal` are what the tab saw."""
+    """A `label` of None takes a skip back, or else the latest answer. The other fields are what the tab showed.
+
+    Attributes:
+        keeps: the near-duplicate that is to stay, when this one is dropped.
+    """
 
     id: int = Field(ge=0)
     revision: int
-    label: str | None
-    proposal: str | None = None
+    label: Label | Literal["skip"]
+    suggested: Label = None
+    confidence: float | None = Field(None, ge=0, le=1)
+    keeps: int | None = Field(None, ge=0)
 
 
 class Batch(BaseModel):
-    """One action, which one undo reverses. `asked`: the model chose these images, to learn from."""
+    """`page` is equal for the actions on one grid. A `new_class` is created, and joins the label of each answer."""
 
-    tab: str
+    tab: str = Field(min_length=1)
+    queue: Queue = "search"
+    page: str = ""
     answers: list[Answer] = []
-    skip: list[int] = []
-    asked: bool = False
-
-
-class Step(NamedTuple):
-    """What a tab can undo. One from before the server started has no tab, and skipping alone has no `entry`."""
-
-    tab: str | None
-    entry: int | None
-    skipped: list[int]
+    new_class: str | None = None
 
 
 class Answering:
-    """An image's id is its row in the project.
-
-    Attributes:
-        revisions: the number of the log's latest entry about each image. A tab that saw another is out of date.
-    """
+    """Several tabs can act. Each can undo its own actions, and those from before the server started."""
 
     def __init__(self, project: Project) -> None:
-        self.project, self.log, self.stopping_rule = project, project.log, StoppingRule()
-        self.revisions, self.skipped = np.zeros(project.collection.count, int), np.zeros(project.collection.count, bool)
-        self._undo_history = [Step(None, number, []) for number, entry in self.log.standing() if "tab" in entry]
-        self._seen, self.labels = 0, project.labels()
-        self.catch_up()
+        self.project, self.log, self.standing = project, project.log, Standing(project)
+        self._inherited = len(self.log.entries)
 
-    def catch_up(self) -> None:
-        """Follows the log, to which files add too."""
-        if self._seen == len(self.log.entries):
-            return
-        for number in range(self._seen, len(self.log.entries)):
-            self.revisions[self._images_of(self.log.entries[number].get("undo", number))] = number
-        self._seen, self.labels = len(self.log.entries), self.project.labels()
-
-    def label_of(self, image: int) -> str | None:
-        code = self.labels.codes[image]
-        return self.labels.texts[code] if code >= 0 else None if code == NO_LABEL else DROP
-
-    def answer(self, batch: Batch) -> list[int]:
-        """Returns the images that were left alone, as another tab had changed them, or their files have changed."""
-        for image in (*(answer.id for answer in batch.answers), *batch.skip):
-            self.require(image)
-        given, conflicts, evidence = dict[int, list[int] | str | None](), list[int](), dict[int, bool]()
+    def answer(self, batch: Batch, estimate: float | None) -> dict[int, str]:
+        """Returns the reason for each image that was left alone."""
+        is_new = batch.new_class is not None
+        name = self._free(batch.new_class or "") if is_new else ""
         for answer in batch.answers:
-            label, now = None if answer.label is None else self._meant_by(answer.label), self.label_of(answer.id)
-            text = self.labels.text_of(label) if isinstance(label, list) else label
-            if answer.revision == self.revisions[answer.id] and is_unchanged(self.project.collection.files[answer.id]):
-                given[answer.id] = label
-                if batch.asked and text and (expected := now or answer.proposal):
-                    evidence[answer.id] = text != expected
-            elif not self.labels.confirmed[answer.id] or now != text:
-                conflicts.append(answer.id)
-        skipped = [image for image in batch.skip if not self.skipped[image]]
-        if given:
-            self.log.append(VIA, (self.project.inventory.answer(*each) for each in given.items()), tab=batch.tab or "?")
-        if given or skipped:
-            self._undo_history.append(Step(batch.tab, len(self.log.entries) - 1 if given else None, skipped))
-        self.skipped[list(given)], self.skipped[skipped] = False, True
-        self.stopping_rule.forget(image for image, label in given.items() if label is None)
-        for each in evidence.items():
-            self.stopping_rule.note_answer(*each)
-        return conflicts
+            self._check(answer, is_new)
+        refused = {answer.id: reason for answer in batch.answers if (reason := self._obstacle(answer))}
+        answers, standing = [each for each in batch.answers if each.id not in refused], self.standing
+        declared = [self._number_for(name)] if is_new and (answers or not refused) else []
+        given, shown, unskipped = [], [], []
+        for answer in answers:
+            label = answer.label
+            label = standing.today(label + declared) if isinstance(label, list) else label
+            about = self.project.inventory.answer(answer.id, label)
+            picture = {"key": about.key, "copy": about.copy}
+            if label is None and answer.id in standing.skipped:
+                unskipped.append(picture)
+            elif answer.revision == standing.revisions[answer.id]:  # or another tab has said the same
+                given += [about] * (label != "skip")
+                shown.append(picture | {"suggested": answer.suggested, "confidence": answer.confidence})
+        if shown or unskipped or declared:
+            context = batch.model_dump(include={"tab", "queue", "page"}) | {"estimate": estimate}
+            self.log.append(VIA, given, shown=shown, unskipped=unskipped, declared=declared, **context)
+        return refused
 
-    def create_class(self, name: str) -> str:
-        """Returns the name as it is kept."""
-        self.log.declare(VIA, [name := self._free(name)])
-        return self.log.classes.names[self._number_of(name)]
+    def unskip(self, tab: str, queue: str) -> None:
+        """Those that were skipped in that queue, or all if it is the view of the skipped images."""
+        rows = [row for row, queues in self.standing.skipped.items() if queue in ("skipped", *queues)]
+        if pictures := [{"key": each.key, "copy": each.copy} for each in map(self.project.inventory.answer, rows)]:
+            self.log.append(VIA, tab=tab, unskipped=pictures)
 
-    def rename_class(self, tab: str, old: str, new: str) -> str:
-        new = self._free(new, renaming=(number := self._number_of(old)))
-        unused = find(new, {name: each for name, each in self.labels.numbers.items() if each != number})
-        self._change_classes(tab, names=[(number, new)], merged=[] if unused is None else [(unused, number)])
-        return new
+    def rename(self, tab: str, number: int, name: str) -> None:
+        name = self._free(name, renaming=(number := self._known(number)))
+        self.log.append(VIA, tab=tab, names=[*self._giving_way([name]), (number, name)])
 
-    def merge_classes(self, tab: str, old: str, into: str) -> str:
-        if (one := self._number_of(old)) == (other := self._number_of(into)):
+    def merge(self, tab: str, number: int, into: int) -> None:
+        if (one := self._known(number)) == (other := self._known(into)):
             raise DataError("a class cannot be merged with itself. Choose another.")
-        both = [
-            self.labels.texts.index(name) for name in self.labels.names if self.labels.numbers[name] in (one, other)
-        ]
-        if np.isin(self.labels.codes, [*both, DROPPED, UNREADABLE]).all():
+        both = [code for code, own in enumerate(self.standing.sets) if own in ([one], [other])]
+        if np.isin(self.standing.labels.codes, [*both, DROPPED, UNREADABLE]).all():
             raise DataError("that would put every image in one class, and a model takes two.")
-        self._change_classes(tab, merged=[(one, other)])
-        return self.labels.name_of[other]
+        self.log.append(VIA, tab=tab, merged=[(one, other)])
 
-    def last_step(self, tab: str) -> Step | None:
-        return next((step for step in reversed(self._undo_history) if step.tab in (tab, None)), None)
+    def delete(self, tab: str, number: int) -> None:
+        labels, classes = self.standing.labels, self.log.classes
+        if (name := labels.name_of[number := self._known(number)]) not in labels.unused:
+            raise DataError(f"an image or a folder has the class '{name}'. Merge it into another instead.")
+        self.log.append(VIA, tab=tab, undeclared=[n for n in classes.declared if classes.surviving(n) == number])
 
-    def undo(self, tab: str) -> tuple[list[int], list[int]]:
-        """Reverses that tab's last step. Returns its images, and those of them that keep a later answer."""
-        if (step := self.last_step(tab)) is None:
-            raise UserError("there is nothing to undo.")
-        images, later = list[int](), list[int]()
-        if step.entry is not None:
-            images, files = self._images_of(step.entry), self.project.collection.files
-            later = [each for each in images if any(n > step.entry for _, n in self.log.history[files[each].key])]
-            self.log.undo(VIA, step.entry)
-        self._undo_history.remove(step)
-        self.skipped[step.skipped] = False
-        self.stopping_rule.forget(set(images) - set(later))
-        return [*images, *step.skipped], later
+    def last_action(self, tab: str) -> int | None:
+        """The entry that this tab would undo."""
+        actions = ((number, entry["tab"]) for number, entry in reversed(self.log.standing()) if "tab" in entry)
+        return next((number for number, own in actions if own == tab or number < self._inherited), None)
+
+    def undo(self, tab: str, number: int | None) -> tuple[Entry, dict[int, str]]:
+        """Returns that entry, and the reason for each of its images that keeps a later answer."""
+        if number is None or number != self.last_action(tab):
+            raise UserError("there is nothing to undo." if number is None else "that action was undone already.")
+        entry, later = self.log.entries[number], [each for n, each in self.log.standing() if n > number]
+        merged = {into for _, into in entry.get("merged", ())}
+        if any(merged & _classes_in(each) for each in later):
+            raise DataError(
+                "another tab or a file has since used the merged class, so the merge stays. To split the class, "
+                "create a new one and give it the images."
+            )
+        answered = {answer["key"] for each in later for answer in each.get("answers", ())}
+        kept = self.standing.rows_of([each for each in entry.get("answers", ()) if each["key"] in answered])
+        renamed = dict(entry.get("names", ()))
+        self.log.append(
+            VIA, names=self._giving_way(n for n, of in self.log.classes.former_names.items() if of in renamed)
+        )
+        self.log.undo(VIA, number)
+        return entry, dict.fromkeys(kept, "Answered again since, and that answer stands")
+
+    def offers_beside(self, entry: Entry) -> dict[int, dict[str, Any]]:
+        """The first suggestion for each image of the grid on which an action was taken, and whether it was skipped."""
+        offers: dict[int, dict[str, Any]] = {}
+        for each in self.log.entries if "page" in entry else [entry]:
+            if each.get("page") == entry.get("page"):
+                answers = self.standing.rows_of(each.get("answers", []))
+                for row, shown in self.standing.rows_of(each.get("shown", [])).items():
+                    offers.setdefault(row, shown | {"skipped": row not in answers})
+        return offers
 
     def require(self, image: int) -> None:
-        if not 0 <= image < len(self.skipped) or self.labels.codes[image] == UNREADABLE:
+        if not 0 <= image < len(self.standing.codes):
             raise DataError(f"this run has no image number {image}. Reload the page.")
 
-    def _images_of(self, entry: int) -> list[int]:
-        rows = (
-            self.project.inventory.row_of(each["key"], each["copy"])
-            for each in self.log.entries[entry].get("answers", ())
-        )
-        return [row for row in rows if row is not None]
+    def _check(self, answer: Answer, has_new_class: bool) -> None:
+        labels = self.standing.labels
+        for image in (answer.id, answer.keeps or 0):
+            self.require(image)
+        if isinstance(answer.suggested, list) and not set(answer.suggested) <= labels.name_of.keys():
+            raise DataError("the suggestion names no class. Reload the page.")
+        names = [labels.name_of[self._known(n)] for n in answer.label] if isinstance(answer.label, list) else None
+        if names is not None and not labels.multi_label and len(names) + has_new_class != 1:
+            raise DataError("an image of this project has exactly one class.")
+        if DROP in map(label_key, labels.names if answer.label == DROP else names or ()):
+            raise DataError(f"in the round's files, '{DROP}' could mean your class or to drop the image. Rename it.")
 
-    def _change_classes(self, tab: str, **fields: list) -> None:
-        self.log.append(VIA, tab=tab or "?", **fields)
-        self._undo_history.append(Step(tab, len(self.log.entries) - 1, []))
+    def _obstacle(self, answer: Answer) -> str | None:
+        standing, image = self.standing, answer.id
+        if answer.revision != standing.revisions[image]:
+            is_same = standing.answered[image] and answer.label == standing.label(image)
+            return None if is_same else "Changed in another tab, and that was kept"
+        if answer.keeps is not None and standing.codes[answer.keeps] == DROPPED:
+            return "Kept, as its copy was dropped"
+        if answer.label not in (None, "skip") and not is_unchanged(self.project.collection.files[image]):
+            return "Its file has changed or gone"
+        return None
 
-    def _meant_by(self, text: str) -> list[int] | str:
-        if label_key(text) != DROP:
-            return sorted(map(self._number_of, self.labels.split(text)))
-        if DROP in map(label_key, self.labels.names):
-            raise DataError(f"'{DROP}' may mean your class of that name or to drop the image. Rename the class.")
-        return DROP
+    def _known(self, number: int) -> int:
+        """Today's number of a class, which another tab may have merged."""
+        labels = self.standing.labels
+        if (name := labels.name_of.get(number)) not in labels.names:
+            raise DataError("that class has been deleted.")
+        return labels.numbers[name]
 
-    def _number_of(self, name: str) -> int:
-        if (number := find(name, self.log.classes.spellings())) is None:
-            raise DataError(f"there is no class '{name}'. Create it first.")
+    def _number_for(self, name: str) -> int:
+        """It gets an entry of its own, which no undo removes, so that a number never comes to mean another class."""
+        if (number := find(name, self.log.classes.current())) is None:
+            (number,) = self.log.classes.numbered([name]).values()
+        self.log.append(VIA, names=[(number, name)])
         return number
 
+    def _giving_way(self, names: Iterable[str]) -> list[tuple[int, str]]:
+        """Other names for the classes that hold these but are no longer in use."""
+        labels, wanted = self.standing.labels, set(map(label_key, names))
+        unused = labels.numbers.keys() - set(labels.names)
+        return [
+            (n := labels.numbers[name], f"{name} (former class {n})") for name in unused if label_key(name) in wanted
+        ]
+
     def _free(self, name: str, renaming: int | None = None) -> str:
-        name = checked_name(name)
-        if self.labels.multi_label and split_labels(name) != [name]:
+        name, labels = checked_name(name), self.standing.labels
+        if labels.multi_label and split_labels(name) != [name]:
             raise DataError(f"'{name}' stands for a set of labels. Name a single one.")
-        for each in self.labels.names:
-            if label_key(each) == label_key(name) and self.labels.numbers[each] != renaming:
+        for each in labels.names:
+            if label_key(each) == label_key(name) and labels.numbers[each] != renaming:
                 raise DataError(f"there is a class '{each}' already. Choose another name, or merge them.")
-        if find(name, self.log.classes.spellings()) not in (None, renaming):
-            self.revisions -= 1  # a tab that is behind would mean the other class by it
         return name
+
+
+def _classes_in(entry: Entry) -> set[int]:
+    labels = [each["label"] for each in entry.get("answers", ()) if isinstance(each["label"], list)]
+    return {number for number, _ in entry.get("names", ())}.union(*labels, *entry.get("merged", ()))

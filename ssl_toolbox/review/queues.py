@@ -1,266 +1,210 @@
-"""Which images a page of the grid holds, how they are grouped, and what is proposed for each."""
+"""Which images each view lists: the latest refit's opinions, on the labels as they are now."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import PurePath
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Literal, cast
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.errors import DataError
-from ssl_toolbox.data.tables.corrections import DROP
-from ssl_toolbox.project.findings import errors_in_words
-from ssl_toolbox.project.labels import DROPPED, UNREADABLE
-from ssl_toolbox.review.answering import Answering
-from ssl_toolbox.review.predictions import PAGE, Predictions
+from ssl_toolbox.project.labels import DROPPED
+from ssl_toolbox.review.likeness import Likeness
+from ssl_toolbox.review.predictions import Predictions
+from ssl_toolbox.review.search import Search, folded
+from ssl_toolbox.review.standing import Label, Standing
 
-FIRST_PAGE = 16  # images, each of which takes an action
-_NEIGHBORS = 6
 _LEAST_DOUBT = 0.01  # of the labels that the suspects' queue goes on to, once the flagged ones are done
+_MOST_SIMILAR = 300
 
-Json = dict[str, Any]
-Queue = Literal["suspects", "next", "duplicates", "unknown", "class", "search", "answers", "dropped"]
+Queue = Literal[
+    "suspects", "disputed", "next", "unknown", "duplicates", "tests", "leaks", "outliers", "flaws",
+    "answers", "skipped", "dropped", "class", "search", "similar", "lasso", "annotator",
+]  # fmt: skip
 
 
 class View(BaseModel):
-    """`text` is the class, or what to search for. `part` and `order` are for a class."""
+    """What the grid is to show.
+
+    Attributes:
+        text: what to search for, or an annotator.
+        number: the class, or the image that the others resemble.
+        outline: the corners of a lasso on the map, as x and y in turn.
+        past: the images at `offset` that were just shown. The page starts after those of them that are still listed.
+    """
 
     queue: Queue
     text: str = ""
-    part: Literal["given", "predicted", "answered"] = "given"
+    number: NonNegativeInt = 0
+    outline: Annotated[str, Field(pattern=r"^(-?\d{1,9} -?\d{1,9}( |$))*$")] = ""
+    part: Literal["given", "predicted", "answered", "differing", "all"] = "given"
     order: Literal["doubtful", "sure"] = "doubtful"
-    offset: int = Field(0, ge=0)
+    offset: NonNegativeInt = 0
+    past: Annotated[str, Field(pattern=r"^(\d{1,9}( |$))*$")] = ""
 
 
 class Queues:
-    """The latest refit's opinions, on the labels as they are now. So an answer takes effect before the next refit."""
+    """An answer takes effect here at once, before the next refit.
 
-    def __init__(self, answering: Answering, model: Predictions, unsaved: np.ndarray) -> None:
-        """`unsaved` marks the images whose answer has changed since the last round, or has been undone."""
-        self.answering, self.model, self.table = answering, model, model.table
-        self.unsaved = unsaved & answering.labels.confirmed
-        self.codes, self.confirmed, self.skipped = answering.labels.codes, answering.labels.confirmed, answering.skipped
-        self.paths = answering.project.collection.paths[: len(self.codes)]
+    Attributes:
+        codes, sets: each image's label, as in `Standing`. Where only annotators have spoken, it is their consensus.
+        predicted: the model's prediction, as a position in `sets` too.
+    """
 
-    def page(self, view: View) -> Json:
-        if view.queue == "duplicates":
-            clusters = self._open_clusters()
-            return {"groups": self._cluster_groups(clusters), "total": len(clusters), "offset": 0}
-        images = self._listed(view)
-        size = FIRST_PAGE if view.queue == "next" and (self.model.likeliest == NO_LABEL).all() else PAGE
-        offset = view.offset if view.offset < len(images) else max(0, len(images) - size)
-        shown = images[offset : offset + size].tolist()
-        tiles = [self.tile(image, view.queue == "suspects" and bool(self.table.flagged[image])) for image in shown]
-        total = self._count_to_label() if view.queue == "next" and shown else len(images)
-        return {"groups": self._grouped(tiles), "total": total, "offset": offset, "size": size}
+    def __init__(self, standing: Standing, model: Predictions, likeness: Likeness, search: Search) -> None:
+        self.standing, self.model, self.likeness, self._search = standing, model, likeness, search
+        self.table, self.collection = model.table, model.result.collection
+        self.sets = [*standing.sets, *(cast(list[int], standing.today(each)) for each in model.sets)]
+        is_voted = self.table.voted & ~standing.answered & ~self.table.confirmed
+        self.codes = np.where(is_voted, self.code_of(self.table.consensus), standing.codes)
+        self.predicted, self.is_live = self.code_of(model.likeliest), standing.codes >= NO_LABEL
+        self._unchecked, self._unlabeled = self.is_live & ~standing.answered, standing.codes == NO_LABEL
 
+    def code_of(self, of_model: np.ndarray) -> np.ndarray:
+        return np.where(of_model >= 0, of_model + len(self.standing.sets), of_model)
+
+    def label_at(self, code: int) -> Label:
+        return self.sets[code] if code >= 0 else None if code == NO_LABEL else "drop"
+
+    def label(self, image: int) -> Label:
+        return self.label_at(self.codes[image])
+
+    @cached_property
+    def waiting(self) -> dict[str, np.ndarray]:
+        """Marks what each queue of single images has to ask, whether skipped or not."""
+        is_training, suspect = self.standing.is_training, self._unchecked & self.model.suspect
+        kinds = np.full(len(self.codes), "", object)
+        kinds[list(self.model.audited.flaws)] = [each.issue for each in self.model.audited.flaws.values()]
+        return {
+            "suspects": suspect & is_training,
+            "disputed": self._unchecked & self.collection.is_disputed,
+            "next": self._unlabeled,
+            "unknown": self._unlabeled & (self.model.unknown | self.standing.skipped_in("next")),
+            "tests": suspect & ~is_training,
+            "outliers": self._unchecked & (kinds == "outlier"),
+            "flaws": self._unchecked & (kinds != "outlier") & (kinds != ""),
+        }
+
+    @cached_property
     def counts(self) -> dict[str, int]:
-        return {
-            "suspects": len(self._suspects()),
-            "next": self._count_to_label(),
-            "duplicates": len(self._open_clusters()),
-            "unknown": len(self._unknown()),
-            "answers": int(self.unsaved.sum()),
-            "dropped": int((self.codes == DROPPED).sum()),
-            "skipped": int(self.skipped.sum()),
-        }
+        counts = {queue: int(self._open(queue).sum()) for queue in self.waiting}
+        cluster = self.table.duplicate_of  # one label serves all of one
+        counts["next"] = len(np.setdiff1d(cluster[self._open("next")], cluster[self.codes >= 0]))
+        counts |= {queue: len(self.listed(View(queue=queue))) for queue in ("answers", "skipped", "dropped")}
+        return counts | {queue: len(groups) for queue, groups in self.copies.items()}
 
-    def errors_left(self) -> str:
-        solution, unflagged = self.model.result.frozen, ~self.confirmed & ~self.table.flagged
-        is_known = solution is not None and solution.noise_rate is not None
-        return errors_in_words(float(self.table.wrong[unflagged].sum()) if is_known else None)
+    @cached_property
+    def class_sizes(self) -> dict[int, int]:
+        codes, sizes = self.codes[self.standing.is_training], dict[int, int]()
+        for code, size in enumerate(np.bincount(codes[codes >= 0]).tolist()):
+            for number in self.sets[code] if size else ():
+                sizes[number] = sizes.get(number, 0) + size
+        return sizes
 
-    def status(self, image: int) -> Json:
-        """What an answer changes of a tile."""
-        return {
-            "id": image,
-            "revision": int(self.answering.revisions[image]),
-            "label": self.answering.label_of(image),
-            "answered": bool(self.confirmed[image]),
-            "unsaved": bool(self.unsaved[image]),
-        }
+    @cached_property
+    def look_alikes(self) -> list[list[int]]:
+        is_open = self._open("unknown")
+        groups = ([row for row in group if is_open[row]] for group in self.model.look_alikes)
+        return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
 
-    def tile(self, image: int, doubting: bool = False) -> Json:
-        """Accepting it gives the `proposal`, and one click the `alternative`. `doubting` proposes to change a label."""
-        model, tile = self.model, self.status(image)
-        label, prediction = tile["label"], self._name(model.likeliest[image])
-        suspect = bool(self.table.flagged[image]) and not tile["answered"]
-        if tile["answered"]:
-            proposal = None
-        elif label is None:
-            proposal = None if model.unknown[image] else prediction
-        else:
-            proposal = self._name(self.table.suggested[image]) if doubting else label
-        others = (label, prediction, self._name(model.runners_up[image]))
-        return tile | {
-            "name": "/".join(PurePath(self.paths[image]).parts[-2:]),
-            "proposal": proposal,
-            "alternative": next((each for each in others if each not in (None, proposal, DROP)), None),
-            "ticked": proposal is not None and (doubting or not suspect),
-            "confidence": self._confidence(image, proposal, label),
-            "suspect": suspect,
-            "unknown": label is None and bool(model.unknown[image]),
-            "byNames": label is None and bool(model.by_names[image]),
-        }
+    @cached_property
+    def copies(self) -> dict[str, list[list[int]]]:
+        """The groups of near-duplicates that await a decision, conflicts first: in training, and across splits."""
+        clusters: dict[int, list[int]] = {}
+        for row in self.model.duplicates.tolist():
+            clusters.setdefault(self.table.duplicate_of[row], []).append(row)
+        leaks = [sorted([row, *others], reverse=True) for row, others in self.model.audited.leaks.items()]
+        found = {}
+        for queue, groups in (("duplicates", clusters.values()), ("leaks", leaks)):
+            is_open = self.is_live & ~self.standing.skipped_in(queue)
+            live = [own for group in groups if len(own := [row for row in group if is_open[row]]) > 1]
+            found[queue] = sorted(live, key=self.has_conflict, reverse=True)
+        return found
 
-    def details(self, image: int) -> Json:
-        """What the large view adds: the grounds for a flag or a prediction, and the nearest labelled images."""
-        model = self.model
-        nearest = model.nearest(image, self.codes >= 0, _NEIGHBORS)
-        duplicates = model.duplicates[
-            (self.table.duplicate_of[model.duplicates] == self.table.duplicate_of[image]) & (model.duplicates != image)
-        ]
-        return {
-            "path": self.paths[image],
-            "prediction": self._name(model.likeliest[image]),
-            "confidence": float(model.confidence[image]),
-            "wrong": float(self.table.wrong[image]),
-            "suggested": self._name(self.table.suggested[image]),
-            "nearest": [self.status(each) for each in nearest],
-            "duplicates": [self.status(each) for each in duplicates[:_NEIGHBORS].tolist()],
-        }
+    def has_conflict(self, images: list[int]) -> bool:
+        return len({tuple(self.sets[code]) for code in self.codes[images].tolist() if code >= 0}) > 1
 
-    def _listed(self, view: View) -> np.ndarray:
-        model = self.model
+    def listed(self, view: View) -> np.ndarray:
+        """For any view but those of `copies`."""
+        table, standing = self.table, self.standing
         match view.queue:
-            case "suspects":
-                flagged, doubted = self._suspects(), self._unchecked() & (self.table.wrong > _LEAST_DOUBT)
-                return _largest_first(flagged if len(flagged) else np.flatnonzero(doubted), self.table.wrong)
+            case "suspects" if not self._open("suspects").any():
+                others = self._unchecked & standing.is_training & ~standing.skipped_in("suspects") & ~table.voted
+                return _largest_first(others & (table.wrong > _LEAST_DOUBT), table.wrong)
+            case "suspects" | "tests" | "disputed":
+                return _largest_first(self._open(view.queue), -table.right)
             case "next":
-                return model.to_label[self._waiting()[model.to_label]]
+                return self.model.to_label[self._open("next")[self.model.to_label]]
             case "unknown":
-                return _largest_first(self._unknown(), self.table.unknown_scores)
+                return _largest_first(self._open("unknown"), table.unknown_scores)
+            case "outliers" | "flaws":
+                is_open = self._open(view.queue)
+                return np.array([row for row in self.model.audited.flaws if is_open[row]], int)
+            case "answers":
+                return _largest_first(standing.unsaved & standing.answered, standing.revisions)
+            case "skipped":
+                return np.array(list(standing.skipped)[::-1], int)
+            case "dropped":
+                return np.flatnonzero(standing.codes == DROPPED)
             case "class":
                 return self._of_class(view)
-            case "answers":
-                return _largest_first(np.flatnonzero(self.unsaved), self.answering.revisions)
-            case "dropped":
-                return np.flatnonzero(self.codes == DROPPED)
-            case _:
-                return self._matching(view.text)
+            case "similar":
+                return np.r_[view.number, self.likeness.nearest(view.number, self.is_live, _MOST_SIMILAR - 1)]
+            case "lasso":
+                return self._within(np.array(view.outline.split(), float).reshape(-1, 2))
+            case "annotator":
+                return self._voted_on(view.text, only_differing=view.part != "all")
+        named = {
+            number for name, number in standing.labels.numbers.items() if folded(name) == folded(view.text).strip()
+        }
+        found = self._search.matches(view.text) | self._having(self.codes, lambda own: bool(named.intersection(own)))
+        return np.flatnonzero(found & (standing.codes >= DROPPED))
 
-    def _waiting(self) -> np.ndarray:
-        return (self.codes == NO_LABEL) & ~self.skipped
-
-    def _unchecked(self) -> np.ndarray:
-        return ~self.confirmed & ~self.skipped
-
-    def _suspects(self) -> np.ndarray:
-        return np.flatnonzero(self.table.flagged & self._unchecked())
-
-    def _unknown(self) -> np.ndarray:
-        return np.flatnonzero(self.model.unknown & self._waiting())
-
-    def _count_to_label(self) -> int:
-        """One label serves a whole cluster of near-duplicates."""
-        cluster, wanted = self.table.duplicate_of, np.zeros(len(self.codes), bool)
-        wanted[cluster[self._waiting()]] = True
-        wanted[cluster[self.codes >= 0]] = False
-        return int(wanted.sum())
-
-    def _of_class(self, view: View) -> np.ndarray:
-        model, texts = self.model, self.answering.labels.texts
-        if view.text not in texts:
-            raise DataError(f"there is no class '{view.text}'.")
-        number = texts.index(view.text)
-        predicted = np.isin(model.likeliest, [n for n in range(len(self.table.texts)) if self._name(n) == view.text])
-        if view.part == "predicted":
-            members, belief = predicted & (self.codes == NO_LABEL) & ~model.unknown, model.confidence
-        else:
-            members = (self.codes == number) & (self.confirmed == (view.part == "answered"))
-            # Where no label is in doubt, the cross-validated prediction still tells the typical from the odd.
-            belief = 1e-3 * np.where(predicted, model.confidence, -model.confidence) - self.table.wrong
-        return _largest_first(np.flatnonzero(members), belief if view.order == "sure" else -belief)
-
-    def _matching(self, text: str) -> np.ndarray:
-        """By the file's name and its folder's, as they are shown."""
-        wanted, paths = text.strip().casefold(), self.paths
-        found = (image for image, path in enumerate(paths) if wanted in path.casefold())
-        ends = ((image, "/".join(paths[image].replace("\\", "/").rsplit("/", 2)[1:])) for image in found)
-        images = np.array([image for image, end in ends if wanted in end.casefold()], dtype=int)
-        return images[self.codes[images] != UNREADABLE]
-
-    def _open_clusters(self) -> np.ndarray:
-        """Those whose labels conflict, then those that hold a copy to decide on."""
-        duplicates = self.model.duplicates
-        members = duplicates[(self.codes[duplicates] >= NO_LABEL) & ~self.skipped[duplicates]]
-        clusters, position, sizes = np.unique(self.table.duplicate_of[members], return_inverse=True, return_counts=True)
-        labelled = self.codes[members] >= 0
-        pairs = np.unique(position[labelled] * len(self.answering.labels.texts) + self.codes[members][labelled])
-        conflicting = np.bincount(pairs // max(1, len(self.answering.labels.texts)), minlength=len(clusters)) > 1
-        undecided = (sizes > 1) & (np.bincount(position, ~self.confirmed[members], len(clusters)) > 0)
-        return np.concatenate([clusters[conflicting], clusters[undecided & ~conflicting]])
-
-    def _cluster_groups(self, clusters: np.ndarray) -> list[Json]:
-        model, groups, room = self.model, list[Json](), PAGE
-        for cluster in clusters[:PAGE]:
-            members = model.duplicates[self.table.duplicate_of[model.duplicates] == cluster]
-            members = members[(self.codes[members] >= NO_LABEL) & ~self.skipped[members]]
-            if not groups or len(members) <= room:
-                groups.append(self._cluster_group(members.tolist()))
-                room -= len(members)
-        return groups
-
-    def _cluster_group(self, members: list[int]) -> Json:
-        """A conflict is settled on its most credible label. Of other duplicates, the one that says most is kept."""
-        model = self.model
-
-        def credit(image: int) -> tuple[bool, bool, bool, float]:
-            label = self.answering.label_of(image)
-            agrees = label == self._name(model.likeliest[image])
-            return label is not None, bool(self.confirmed[image]), agrees, -float(self.table.wrong[image])
-
-        best = max(members, key=credit)
-        label = self.answering.label_of(best)
-        dissenting = {image for image in members if self.answering.label_of(image) not in (label, None)}
-        rest = sorted(set(members) - {best}, key=lambda image: (image not in dissenting, self.confirmed[image]))
-        tiles = [self.tile(image) | {"confidence": None} for image in [best, *rest][:PAGE]]
-        for tile in tiles:
-            if dissenting:
-                proposal = None if tile["answered"] and tile["label"] == label else label
-            else:
-                proposal = None if tile["id"] == best or tile["answered"] else DROP
-            rival = (
-                self.answering.label_of(min(dissenting))
-                if dissenting and tile["id"] not in dissenting
-                else tile["label"]
-            )
-            tile |= {"proposal": proposal, "ticked": proposal is not None, "alternative": rival if proposal else None}
-            tile["kept"] = not dissenting and tile["id"] == best
-        return {"kind": "conflict" if dissenting else "duplicates", "label": label, "tiles": tiles}
-
-    def _grouped(self, tiles: Iterable[Json]) -> list[Json]:
-        groups: dict[tuple[str, str | None], list[Json]] = {}
-        for tile in tiles:
-            label = tile["proposal"] or tile["label"]
-            kind = "dropped" if label == DROP else "class" if label else "unknown" if tile["unknown"] else "unsorted"
-            groups.setdefault((kind, label), []).append(tile)
-        ordered = sorted(groups.items(), key=lambda group: (group[0][0] != "class", -len(group[1])))
+    def votes_on(self, image: int) -> list[tuple[str | None, Label]]:
+        """Each annotator, if known, with their label."""
+        labels = self.standing.labels
         return [
-            {"kind": kind, "label": label, "tiles": members if label else self._alike_together(members)}
-            for (kind, label), members in ordered
+            (who, sorted({labels.numbers[labels.label_map[name]] for name in labels.split(text)}))
+            for who, text in self.collection.records[image].votes
         ]
 
-    def _alike_together(self, tiles: Sequence[Json]) -> list[Json]:
-        """Each is followed by the nearest of the rest, so that a run of them can be selected at once."""
-        points = self.model.coordinates([tile["id"] for tile in tiles])
-        distances, order = np.linalg.norm(points[:, None] - points, axis=2), [0]
-        while len(order) < len(tiles):
-            distances[:, order[-1]] = np.inf
-            order.append(int(distances[order[-1]].argmin()))
-        return [tiles[position] for position in order]
+    def _open(self, queue: str) -> np.ndarray:
+        return self.waiting[queue] & ~self.standing.skipped_in(queue)
 
-    def _confidence(self, image: int, proposal: str | None, label: str | None) -> float | None:
-        """In the model's prediction, in the given label, or in that label's being wrong."""
-        if proposal is None:
-            return None
-        wrong = float(self.table.wrong[image])
-        return float(self.model.confidence[image]) if label is None else 1 - wrong if proposal == label else wrong
+    def _having(self, codes: np.ndarray, test: Callable[[list[int]], bool]) -> np.ndarray:
+        return np.isin(codes, [code for code, own in enumerate(self.sets) if test(own)])
 
-    def _name(self, number: int) -> str | None:
-        return None if number < 0 else self.answering.labels.renamed(self.table.texts[number], self.table.numbers)
+    def _of_class(self, view: View) -> np.ndarray:
+        model, answered = self.model, self.standing.answered
+        labeled, predicted = (
+            self._having(each, lambda own: view.number in own) for each in (self.codes, self.predicted)
+        )
+        if view.part == "predicted":
+            members, belief = predicted & self._unlabeled & ~model.unknown, model.confidence
+        else:
+            members = labeled & self.standing.is_training & (answered == (view.part == "answered"))
+            # Where no label is in doubt, the cross-validated prediction still tells the typical from the odd.
+            belief = 1e-3 * np.where(predicted, model.confidence, -model.confidence) + self.table.right
+        return _largest_first(members, belief if view.order == "sure" else -belief)
+
+    def _within(self, corners: np.ndarray) -> np.ndarray:
+        """From the middle outwards."""
+        from matplotlib.path import Path
+
+        if (places := self.likeness.places) is None or len(corners) < 3:
+            raise DataError("open the map, and draw around some images.")
+        inside = Path(corners).contains_points(places) & self.is_live
+        return _largest_first(inside, -np.square(places - corners.mean(0)).sum(1))
+
+    def _voted_on(self, annotator: str, only_differing: bool) -> np.ndarray:
+        records = enumerate(self.collection.records)
+        rows = [row for row, each in records if any(who == annotator for who, _ in each.votes) and self.is_live[row]]
+        return np.array(
+            [n for n in rows if not only_differing or (annotator, self.label(n)) not in self.votes_on(n)], int
+        )
 
 
-def _largest_first(images: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _largest_first(marks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    images = np.flatnonzero(marks)
     return images[np.argsort(-scores[images], kind="stable")]

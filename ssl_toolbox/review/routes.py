@@ -1,17 +1,18 @@
 """The page's requests, each a call of the session."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from flask import Flask, Response, abort, request, send_from_directory
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from ssl_toolbox.core.errors import DataError, RunFolderError, UserError
 from ssl_toolbox.project.folder import REPORT
 from ssl_toolbox.review.answering import Batch
 from ssl_toolbox.review.guard import REPORT_POLICY
-from ssl_toolbox.review.images import SIDES, picture
-from ssl_toolbox.review.queues import Json, View
+from ssl_toolbox.review.images import SIDES, as_jpeg, picture
+from ssl_toolbox.review.pages import Json
+from ssl_toolbox.review.queues import View
 from ssl_toolbox.review.session import Session
 
 _STATIC = Path(__file__).parent / "static"
@@ -20,16 +21,17 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 
 
 class _Request(BaseModel):
-    tab: str = ""
+    tab: str = Field(min_length=1)
+    ids: list[int] = []
+    entry: int | None = None
+    queue: str = ""
+    number: int = -1
+    into: int = -1
     name: str = ""
-    new: str = ""
 
 
 def application(session: Session) -> Flask:
     app = Flask(__name__, static_folder=None)
-
-    def body() -> _Request:
-        return _Request.model_validate(request.get_json())
 
     @app.get("/")
     @app.get("/static/<name>")
@@ -42,17 +44,19 @@ def application(session: Session) -> Flask:
         response.headers.update({"Content-Security-Policy": REPORT_POLICY, "Cache-Control": "no-store"})
         return response
 
-    @app.get("/image/<int:image>/<any(small, large):size>")
+    @app.get("/image/<int:image>/<any(tiny, small, large, heat):size>")
     def image(image: int, size: str) -> Response:
         try:
-            content = picture(session.path_of(image) or abort(404), SIDES[size], session.project.collection.pixel_range)
+            found = picture(session.path_of(image) or abort(404), SIDES[size], session.project.collection.pixel_range)
         except DataError:
             abort(404)
+        content = as_jpeg(session.heat_map(found) if size == "heat" else found)
         return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     @app.get("/api/state")
     def state() -> Json:
-        return session.state(request.args.get("tab", ""))
+        asked = _Request.model_validate({"tab": request.args.get("tab"), "ids": request.args.get("ids", "").split()})
+        return session.state(asked.tab, asked.ids)
 
     @app.get("/api/page")
     def page() -> Json:
@@ -62,31 +66,23 @@ def application(session: Session) -> Flask:
     def details(image: int) -> Json:
         return session.details(image)
 
+    app.get("/api/map")(session.map)
+
     @app.post("/api/answer")
     def answer() -> Json:
-        return session.answer(Batch.model_validate(request.get_json()))
+        return {"refused": session.answer(Batch.model_validate(request.get_json()))}
 
-    @app.post("/api/undo")
-    def undo() -> Json:
-        return session.undo(body().tab)
-
-    @app.post("/api/unskip")
-    def unskip() -> Json:
-        session.unskip()
-        return {}
-
-    @app.post("/api/create")
-    def create() -> Json:
-        return {"name": session.create_class(body().name)}
-
-    @app.post("/api/<any(rename, merge):change>")
-    def rename(change: str) -> Json:
-        asked = body()
-        return {"name": session.rename_class(asked.tab, asked.name, asked.new, merge=change == "merge")}
-
-    @app.post("/api/save")
-    def save() -> Json:
-        session.save()
+    @app.post("/api/<any(undo, unskip, rename, merge, delete, save):action>")
+    def act(action: str) -> Json:
+        asked = _Request.model_validate(request.get_json())
+        if action == "undo":
+            return session.undo(asked.tab, asked.entry)
+        if action == "save":
+            session.save()
+            return {}
+        arguments = {"unskip": [asked.queue], "rename": [asked.number, asked.name], "merge": [asked.number, asked.into]}
+        with session.changing() as answering:
+            getattr(answering, action)(asked.tab, *cast(list, arguments.get(action, [asked.number])))
         return {}
 
     @app.errorhandler(UserError)

@@ -1,69 +1,79 @@
-"""Whether more review still pays, judged by what the latest answers did."""
+"""Whether more review still pays, judged by what the latest answers did and by the images that fit no class."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ssl_toolbox.core.errors import counted
 
 _ENOUGH, _RECENT, _LONG_RUN = 30, 60, 120  # answers
-_FEW_CHANGES = 0.1
+_FEW_CHANGES, _MANY_UNKNOWN = 0.1, 0.05
 _SMALL_GAIN = 0.5  # points of accuracy
-_DRAWN_POINTS = 40
+_DRAWN_POINTS, _KIND = 40, 5  # so many look-alikes may be a class
 
 
 class Verdict(NamedTuple):
-    kind: Literal["early", "paying", "level", "done"]
+    """`queue` is where to go on."""
+
+    kind: Literal["early", "paying", "unknown", "level", "done"]
     headline: str
     grounds: str
+    queue: str | None = None
 
 
-class StoppingRule:
-    """Only answers to the images that the model asked about are evidence: easy ones would say "stop" too soon."""
+class Left(NamedTuple):
+    """What remains to be done, in images.
 
-    def __init__(self) -> None:
-        self._changed: dict[int, bool] = {}
-        self._estimates: list[tuple[int, float]] = []
+    Attributes:
+        unknown: those that are unlike every class or whose prediction was passed over, skipped or not.
+        look_alikes: the largest group of them that has not been skipped.
+    """
 
-    def note_answer(self, image: int, changed: bool) -> None:
-        """`changed`: it overruled a suggestion or a given label."""
-        self._changed[image] = changed
+    images: int
+    suspects: int = 0
+    disputed: int = 0
+    to_label: int = 0
+    unknown: int = 0
+    look_alikes: int = 0
+    skipped: int = 0
 
-    def forget(self, images: Iterable[int]) -> None:
-        for image in images:
-            self._changed.pop(image, None)
 
-    def note_estimate(self, accuracy: float) -> None:
-        count = len(self._changed)
-        self._estimates = [*(each for each in self._estimates if each[0] < count), (count, accuracy)]
+def trend(estimates: dict[int, float]) -> list[tuple[int, float]]:
+    return sorted(estimates.items(), reverse=True)[:: len(estimates) // _DRAWN_POINTS + 1][::-1]
 
-    def trend(self) -> list[tuple[int, float]]:
-        """The estimate after so many answers."""
-        return self._estimates[::-1][:: len(self._estimates) // _DRAWN_POINTS + 1][::-1]
 
-    def verdict(self, has_model: bool, suspects: int, to_label: int, errors_left: str = "") -> Verdict:
-        if not has_model:
-            return Verdict("early", "No model yet", "It starts to learn once two classes have an image.")
-        if not suspects and not to_label:
-            return Verdict(
-                "done", "Nothing left to ask", f"No label looks wrong, and no image is waiting for one. {errors_left}"
-            )
-        recent = list(self._changed.values())[-_RECENT:]
-        if len(recent) < _ENOUGH:
-            more = counted(_ENOUGH - len(recent), "more answer")
-            return Verdict("early", "Too early to tell", f"{more} will show whether review still pays.")
-        changes = f"{sum(recent) or 'None'} of your last {len(recent)} answers changed anything"
-        left = f" Suspect labels remain: {suspects:,}." * bool(suspects)
-        if sum(recent) <= _FEW_CHANGES * len(recent):
-            grounds = f"{'Only ' * any(recent)}{changes}, on images chosen to test the model.{left}"
-            return Verdict("done", "More review is unlikely to pay", grounds)
-        corrections = f"{sum(recent)} of your last {len(recent)} answers were corrections"
-        if (gain := self._gain_over(_LONG_RUN)) is not None and abs(gain) < _SMALL_GAIN:
-            grounds = f"{corrections}, but the estimate has hardly moved in {_LONG_RUN}.{left}"
-            return Verdict("level", "The gains have levelled off", grounds)
-        gain = self._gain_over(len(recent))
+def verdict(overruled: list[bool], estimates: dict[int, float], left: Left, errors_left: str = "") -> Verdict:
+    """From whether each answer so far found the model wrong, and the accuracy that was estimated after so many."""
+
+    def gain_over(answers: int) -> float | None:
+        before = [value for count, value in sorted(estimates.items()) if count <= len(overruled) - answers]
+        return estimates[max(estimates)] - before[-1] if before else None
+
+    if left.look_alikes >= _KIND:
+        grounds = f"{left.look_alikes:,} images look alike, and fit none of your classes."
+        return Verdict("unknown", "A class may be missing", grounds, "unknown")
+    recent, onward = overruled[-_RECENT:], "suspects" if left.suspects else "disputed" if left.disputed else "next"
+    remain = f" Suspect labels remain: {left.suspects:,}." * bool(left.suspects)
+    remain += f" Skipped images: {left.skipped:,}." * bool(left.skipped)
+    corrections = f"{sum(recent)} of your last {len(recent)} answers overruled the model"
+    if not (left.suspects or left.disputed or left.to_label):
+        nothing = f"No label looks wrong, and no image is waiting for one. {errors_left}"
+        stop = Verdict("done", "Nothing left to ask", nothing)
+        if left.skipped:
+            stop = Verdict("level", "Only skipped images are left", f"You have set {left.skipped:,} aside.", "skipped")
+    elif len(recent) < _ENOUGH:
+        more = counted(_ENOUGH - len(recent), "more answer")
+        return Verdict("early", "Too early to tell", f"{more} will show whether review still pays.", onward)
+    elif sum(recent) <= _FEW_CHANGES * len(recent):
+        changes = f"Only {sum(recent)}" if any(recent) else "None"
+        grounds = f"{changes} of your last {len(recent)} answers changed anything, on images chosen to test the model."
+        stop = Verdict("done", "More review is unlikely to pay", grounds + remain)
+    elif (gain := gain_over(_LONG_RUN)) is not None and abs(gain) < _SMALL_GAIN:
+        grounds = f"{corrections}, but the estimate has hardly moved in {_LONG_RUN}."
+        stop = Verdict("level", "The gains have levelled off", grounds + remain)
+    else:
+        gain = gain_over(len(recent))
         rise = f", and the estimate rose {gain:.1f} points" if gain and gain >= _SMALL_GAIN else ""
-        return Verdict("paying", "Review is still paying", f"{corrections}{rise}.")
-
-    def _gain_over(self, answers: int) -> float | None:
-        before = [value for count, value in self._estimates if count <= len(self._changed) - answers]
-        return self._estimates[-1][1] - before[-1] if before else None
+        return Verdict("paying", "Review is still paying", f"{corrections}{rise}.", onward)
+    if left.unknown >= max(_KIND, _MANY_UNKNOWN * left.images):
+        grounds = f"{left.unknown:,} of {left.images:,} images are unknown or skipped. Give them a class, or drop them."
+        return Verdict("unknown", "Many images fit no class", grounds, "unknown")
+    return stop

@@ -58,13 +58,13 @@ class World:
 
     def answer(self):
         file, label = self.rng.choice(self.files), self.rng.choice([0, 1, 2, "drop"])
-        assert self.tab.answer(file.name, self.text(label)).json["conflicts"] == []
+        assert self.tab.answer(file.name, self.text(label)).json["refused"] == {}
         self.acts.append(act := [file, label])
         self.undoable.append(act)
 
     def undo(self):
         if self.undoable and self.undoable[-1] is not None:
-            assert self.tab.post("undo").status_code == 200
+            assert self.tab.undo().status_code == 200
             act = self.undoable.pop()
             self.acts = [each for each in self.acts if each is not act]
 
@@ -83,7 +83,7 @@ class World:
             (self.names[other], self.names[one]),
             ("spare", self.names[other]),
         ):
-            assert self.tab.post("rename", name=old, new=new).status_code == 200
+            assert self.tab.rename(old, new).status_code == 200
         self.names[one], self.names[other] = self.names[other], self.names[one]
         self.undoable.append(None)
 

@@ -11,7 +11,7 @@ from PIL import Image
 from ssl_toolbox import UserError, review
 from ssl_toolbox.review import server
 
-PATHS = ("", "static/main.js", "image/0/small", "api/state", "api/page?queue=next", "api/details/0", "report")
+PATHS = ("", "static/main.js", "image/0/small", "api/state?tab=one", "api/page?queue=next", "api/details/0", "report")
 
 
 def test_every_request_needs_the_token_and_sets_no_cookie(run, served):
@@ -33,7 +33,7 @@ def test_a_tunnels_port_passes_and_other_sites_do_not(run, served):
 
         def status(host, origin):
             headers = {"Host": host, "Origin": origin}
-            return tab.client.post(f"{tab.base}api/unskip", headers=headers, json={}).status_code
+            return tab.client.post(f"{tab.base}api/unskip", headers=headers, json={"tab": "one"}).status_code
 
         assert status("localhost:9000", "http://localhost:9000") == 200
         assert status("[::1]:1", "http://[::1]:1") == 200

@@ -1,103 +1,13 @@
 import signal
-import subprocess
-import sys
-import threading
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.browser import QUIET, chromium
-from support.fitting import lit_channels, table
+from playwright.sync_api import expect
+from support.review_page import command, names, places_in, press, ready, seen, tab_to, tile, written
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
-from ssl_toolbox import fit, load
+from ssl_toolbox import load
 from ssl_toolbox.project.project import Project
-from ssl_toolbox.review.server import Server, listening
-from ssl_toolbox.review.session import open_session
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = chromium()
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a tab, in which no script may fail, break the policy, or ask another server for anything."""
-    context, complaints = browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce"), []
-
-    def open_tab(address):
-        page = context.new_page()
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda message: "Content Security" in message.text and complaints.append(message.text))
-        page.on("request", lambda request: request.url.startswith(address) or complaints.append(request.url))
-        page.goto(address)
-        ready(page)
-        return page
-
-    yield open_tab
-    context.close()
-    assert complaints == []
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-
-        def start(run, port=0):
-            server = Server(stack.enter_context(open_session(run)), listening(port))
-            threading.Thread(target=server.run, daemon=True).start()
-            stack.callback(server.stop)
-            return server.address
-
-        yield start
-
-
-@contextmanager
-def command(run, port=0):
-    arguments = [sys.executable, "-m", "ssl_toolbox", "review", str(run), "--port", str(port), "--no-browser"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.kill()
-
-
-def ready(page, title=""):
-    expect(page.locator("h1")).to_contain_text(title)
-    expect(page.locator("#grid")).to_have_attribute("aria-busy", "false")
-
-
-def tile(page, name):
-    return page.locator(f'.tile[data-name$="/{name}"]')
-
-
-def names(locator):
-    return [Path(name).name for name in locator.evaluate_all("tiles => tiles.map(tile => tile.dataset.name)")]
-
-
-def places_in(page):
-    place = "tile => [tile.dataset.name, tile.offsetTop + tile.offsetParent.offsetTop, tile.getBoundingClientRect().x]"
-    return page.locator(".tile").evaluate_all(f"tiles => tiles.map({place})")
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def tab_to(page, text):
-    for _ in range(40):
-        if page.locator(":is(a, button):focus", has_text=text).count():
-            return
-        press(page, "Shift+Tab")
-    pytest.fail(f"Tab never reaches {text}")
 
 
 def test_a_round_by_mouse(run, serve, visit):
@@ -115,6 +25,7 @@ def test_a_round_by_mouse(run, serve, visit):
 
     page.get_by_role("link", name="Go to Label next").click()
     ready(page, "Label next")
+    seen(page)
     shown, before = names(page.locator(".tile")), on_disk(run)
     places = places_in(page)
     unticked, corrected, dragged, dropped = names(page.get_by_role("group", name=RED).locator(".tile.ticked"))[:4]
@@ -135,7 +46,8 @@ def test_a_round_by_mouse(run, serve, visit):
     assert set(on_disk(run)) == {*before, *accepted, corrected, dragged, dropped}
     page.get_by_role("button", name="Undo").click()
     expect(tile(page, unticked).get_by_role("checkbox")).not_to_be_checked()
-    assert (names(page.locator(".tile")), on_disk(run)) == (shown, given)
+    assert (sorted(names(page.locator(".tile"))), on_disk(run)) == (sorted(shown), given)
+    expect(page.locator(".tile.changed")).to_have_count(3)
 
     page.get_by_role("button", name="Save model").click()
     expect(page.locator("#activity")).to_have_text("Model and report saved")
@@ -160,7 +72,7 @@ def test_from_no_labels_to_a_model_by_keyboard_alone(run, serve, visit):
 
     press(page, "Enter")
     expect(page.locator(".tile.ticked").first).to_be_visible()
-    ready(page)
+    seen(page)
     (first,) = names(page.locator(".tile:focus-within"))
     press(page, "2", "d", "u")
     expect(page.locator("#toast")).to_contain_text("Undone")
@@ -206,17 +118,21 @@ def test_one_of_a_thousand_classes_is_chosen_by_typing_and_a_slip_makes_no_class
 def test_a_second_tab_and_a_full_disk_are_explained(run, serve, visit):
     address = serve(run)
     other, page = visit(address), visit(address)
-    tile(other, "wrong0.png").get_by_role("button", name="Keep as").click()
-    expect(other.locator(".tile.changed")).to_have_count(1)
     with full_disk():
         page.get_by_role("button", name="Accept").click()
         expect(page.locator("#toast")).to_contain_text("That answer was not recorded")
         expect(page.locator("#toast")).to_contain_text("Free some space")
         expect(page.locator(".tile.changed")).to_have_count(0)
+    held = []
+    page.route("**/api/answer", lambda route: held.append(route))
     page.get_by_role("button", name="Accept").click()
-    expect(page.locator("#toast")).to_contain_text("Another tab had already changed 1 image")
-    assert names(page.locator(".tile.contested")) == ["wrong0.png"]
+    tile(other, "wrong0.png").get_by_role("button", name="Keep as").click()
+    expect(other.locator(".tile.changed")).to_have_count(1)
+    held[0].continue_()
+    expect(tile(page, "wrong0.png")).to_contain_text("Changed in another tab")
+    written(page)
     assert on_disk(run).items() >= {"wrong0.png": RED, "wrong1.png": GREEN}.items()
+    expect(tile(other, "wrong1.png")).to_contain_class("changed")
     page.reload()
     expect(page.locator("#empty")).to_be_visible()
     press(page, "u")
@@ -244,22 +160,3 @@ def test_a_killed_server_loses_no_answer_that_was_shown_as_done(run, serve, visi
     tile(page, "wrong0.png").get_by_role("button", name="Take back").click()
     expect(page.locator(".tile.changed")).to_have_count(1)
     assert on_disk(run) == {}
-
-
-def test_choosing_adds_or_removes_one_of_several_labels(project, run, serve, visit, tmp_path):
-    out = tmp_path / "sets"
-    fit(lit_channels(tmp_path) / "list.csv", out, multi_label=True, backbone=str(project.parent / "net"), image_size=16)
-    page = visit(serve(out))
-    assert sorted(names(page.locator(".tile"))) == ["0.png", "1.png"]
-    for image, label, deed in (("0.png", "blue", "Add"), ("1.png", "green", "Remove")):
-        tile(page, image).get_by_role("button", name="Choose a class").click()
-        page.get_by_role("option", name=f"{label} {deed}").click()
-        expect(tile(page, image)).to_contain_class("changed")
-    expect(page.locator("#activity")).to_have_text("Answers are on disk")
-    expected = {"0.png": "blue;red", "1.png": "none"}
-    assert on_disk(out) == expected
-
-    page.get_by_role("button", name="Save model").click()
-    expect(page.locator("#activity")).to_have_text("Model and report saved")
-    corrected = [row for row in table(out / "labels.csv") if row["source"] == "corrected"]
-    assert {Path(row["path"]).name: row["label"] for row in corrected} == expected

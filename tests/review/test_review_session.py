@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from ssl_toolbox import RunFolderError, UserError, export_data, fit, load, revie
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.project.settings import ProjectSettings
-from ssl_toolbox.review.stopping_rule import StoppingRule
+from ssl_toolbox.review.stopping_rule import Left, verdict
 from ssl_toolbox.testing.contract import first_difference
 
 
@@ -20,46 +21,54 @@ def refit(run, **options):
     return fit(out=run, **options)
 
 
+def undone(tab):
+    """The label that its last action's image has again."""
+    reply = tab.undo().json
+    return next(tile["label"] for tile in tab.tiles_of(reply["page"]).values() if tile["id"] in reply["images"])
+
+
 def test_the_queues_hold_what_the_model_found(run, served):
     with served(run) as (_, tab, _):
         suspects = tab.tiles("suspects")
-        assert [suspects["wrong0.png"][key] for key in ("label", "proposal", "alternative")] == [RED, BLUE, RED]
-        assert suspects["wrong1.png"]["proposal"] == GREEN
+        assert [suspects["wrong0.png"][key] for key in ("label", "suggested", "alternative")] == [RED, BLUE, RED]
+        assert suspects["wrong1.png"]["suggested"] == GREEN
         assert [tile["label"] for tile in tab.tiles("next").values()] == [None] * 30
-        assert next(iter(tab.tiles("class", text=RED))) == "wrong0.png"
-        assert list(tab.tiles("class", text=RED, order="sure"))[-1] == "wrong0.png"
-        assert {name[:2] for name in tab.tiles("class", text=GREEN, part="predicted")} == {"u1"}
+        assert next(iter(tab.tiles("class", number=tab.numbers()[RED]))) == "wrong0.png"
+        assert list(tab.tiles("class", number=tab.numbers()[RED], order="sure"))[-1] == "wrong0.png"
+        assert {name[:2] for name in tab.tiles("class", number=tab.numbers()[GREEN], part="predicted")} == {"u1"}
         assert set(tab.tiles("search", text="WRONG")) == {"wrong0.png", "wrong1.png"}
         assert not tab.tiles("search", text="project"), "only the names that are shown count"
         details = tab.get(f"api/details/{suspects['wrong0.png']['id']}").json
-        assert {each["label"] for each in details["nearest"]} == {BLUE}
+        assert [each["label"] for each in details["nearest"]] == [[2]] * 6
 
 
 def test_after_the_flagged_labels_come_the_doubted_ones_and_a_count_of_what_may_remain(run, served):
     with served(run) as (session, tab, _):
-        found, doubted = session.predictions.result.table, [tab.tile(f"g0-0{n}.png")["id"] for n in range(4)]
-        found.flagged[:], found.wrong[:] = False, 0
+        found, doubted = session.predictions.table, [tab.tile(f"g0-0{n}.png")["id"] for n in range(4)]
+        found.doubted[:], found.wrong[:] = False, 0
         found.wrong[doubted] = 0.3, 0.005, 0.9, 0.8
+        found.right[:] = 1 - found.wrong
+        session._draw()
         suspects = tab.tiles("suspects")
         assert list(suspects) == ["g0-02.png", "g0-03.png", "g0-00.png"]
-        assert {tile["proposal"] for tile in suspects.values()} == {RED}, "Enter must keep a label that is not flagged"
+        assert {tile["suggested"] for tile in suspects.values()} == {RED}, "Enter must keep a label that is not flagged"
         assert session.state()["errorsLeft"].startswith("About 2 errors may remain")
 
 
-def test_of_copies_one_is_kept_and_a_conflict_is_settled_on_the_answer(run, served):
-    with served(run) as (_, tab, _):
-        twins = {tab.tile(name)["id"] for name in ("g2-00.png", "twin.png")}
-        assert {tile["id"] for tile in tab.tiles("duplicates").values()} == twins
-        assert [tile["proposal"] for tile in tab.tiles("duplicates").values()] == [None, "drop"]
+def test_of_copies_one_is_kept_whichever_tab_drops_first(run, served):
+    with served(run) as (_, tab, other):
+        kept, copy = tab.tiles("duplicates").values()
+        assert {Path(each["name"]).name for each in (kept, copy)} == {"g2-00.png", "twin.png"}
         tab.answer("twin.png", RED)
         assert tab.tile("g2-00.png")["label"] == RED, "identical files share a label"
-        tab.post("undo")
+        tab.undo()
     Image.open(run.parent / "photos/NA/g2-00.png").save(run.parent / "photos/NA/twin.png", compress_level=1)
-    with served(run) as (_, tab, _):
+    with served(run) as (_, tab, other):
         tab.answer("twin.png", RED)
-        group = tab.get("api/page", queue="duplicates").json["groups"][0]
-        assert (group["kind"], [tile["proposal"] for tile in group["tiles"]]) == ("conflict", [None, RED])
-        tab.answer(group["tiles"][1], RED)
+        assert tab.get("api/page", queue="duplicates").json["groups"][0]["kind"] == "conflict"
+        kept, copy = tab.tiles("duplicates").values()
+        other.answer(kept, "drop")
+        assert "its copy was dropped" in tab.answer(copy, "drop", keeps=kept["id"]).json["refused"][str(copy["id"])]
         assert not tab.tiles("duplicates")
 
 
@@ -68,8 +77,8 @@ def test_fit_reads_the_answers_and_no_source_file_changes(run, served):
     answers = {"wrong0.png": BLUE, "u1-00.png": GREEN, "twin.png": "drop"}
     with served(run) as (_, tab, _):
         for name, label in answers.items():
-            assert tab.answer(name, label).json["tiles"][0]["label"] == label
-            assert on_disk(run)[name] == label
+            tab.answer(name, label)
+            assert tab.tile(name)["label"] == on_disk(run)[name] == label
         with pytest.raises(RunFolderError, match="another run or review"):
             refit(run)
     refit(run)
@@ -81,18 +90,20 @@ def test_undo_restores_the_earlier_label_even_after_a_restart(run, served):
     with served(run) as (_, tab, _):
         for name, label in (("wrong0.png", GREEN), ("wrong0.png", BLUE), ("g0-01.png", "drop"), ("g0-01.png", BLUE)):
             tab.answer(name, label)
-        assert tab.post("undo").json["tiles"][0]["label"] == "drop"
+        assert undone(tab) == "drop"
     with served(run) as (_, tab, _):
-        assert [tab.post("undo").json["tiles"][0]["label"] for _ in range(3)] == [RED, GREEN, RED]
+        assert [undone(tab) for _ in range(3)] == [RED, GREEN, RED]
         assert on_disk(run) == {}
-        assert "nothing to undo" in tab.post("undo").json["error"]
+        assert "nothing to undo" in tab.undo().json["error"]
 
 
 def test_skipped_images_stay_away_until_they_are_asked_for(run, served):
     with served(run) as (_, tab, _):
-        tab.post("answer", skip=[tab.tile("wrong0.png")["id"]])
+        tab.answer("wrong0.png", "skip", "suspects")
+    with served(run) as (_, tab, _):
         assert "wrong0.png" not in tab.tiles("suspects")
-        tab.post("unskip")
+        assert (list(tab.tiles("skipped")), tab.state()["unsaved"]) == (["wrong0.png"], False)
+        tab.post("unskip", queue="suspects")
         assert "wrong0.png" in tab.tiles("suspects")
         assert on_disk(run) == {}
 
@@ -101,12 +112,14 @@ def test_a_tab_neither_overwrites_nor_undoes_what_another_did(run, served):
     with served(run) as (_, tab, other):
         stale = other.tile("wrong0.png")
         tab.answer("wrong0.png", BLUE)
-        assert not other.state()["canUndo"]
-        assert other.answer(stale, BLUE).json["conflicts"] == []
-        reply = other.answer(stale, GREEN).json
-        assert (reply["conflicts"], on_disk(run)) == ([stale["id"]], {"wrong0.png": BLUE})
-        assert other.answer(reply["tiles"][0], GREEN).json["conflicts"] == []
-        assert tab.post("undo").json["conflicts"] == [stale["id"]]
+        assert other.state()["undo"] is None
+        assert other.answer(stale, BLUE).json["refused"] == {}
+        assert "another tab" in other.answer(stale, GREEN).json["refused"][str(stale["id"])]
+        assert on_disk(run) == {"wrong0.png": BLUE}
+        assert other.answer("wrong0.png", GREEN).json["refused"] == {}
+        entry = tab.state()["undo"]
+        assert list(tab.undo().json["refused"]) == [str(stale["id"])]
+        assert "undone already" in tab.post("undo", entry=entry).json["error"], "a request that comes twice"
         assert on_disk(run) == {"wrong0.png": GREEN}
 
 
@@ -114,7 +127,7 @@ def test_a_full_disk_changes_nothing_and_says_so(run, served):
     with served(run) as (session, tab, _):
         tab.answer("wrong0.png", BLUE)
         with full_disk():
-            for reply in (tab.answer("wrong1.png", GREEN), tab.post("create", name="new")):
+            for reply in (tab.answer("wrong1.png", GREEN), tab.create("new")):
                 assert reply.status_code == 507
                 assert "Free some space" in reply.json["error"]
             tab.post("save")
@@ -133,16 +146,16 @@ def test_answers_go_on_during_a_save_and_can_be_undone_after_it(run, served, mon
         tab.answer("g0-00.png", "drop")
         tab.post("save")
         started.wait(60)
-        assert tab.answer(seen, BLUE).json["tiles"][0]["label"] == BLUE
+        tab.answer(seen, BLUE)
+        assert tab.tile("u2-05.png")["label"] == BLUE
         may_go.set()
         session.settle()
         state = tab.state()
         assert (state["saves"], state["unsaved"], state["problems"]) == (1, True, {})
         assert (on_disk(run, "corrections.csv"), list(tab.tiles("answers"))) == ({"g0-00.png": "drop"}, ["u2-05.png"])
         assert tab.get("report").data == (run / "report.html").read_bytes()
-        assert (tab.post("undo").json["tiles"][0]["label"], tab.state()["unsaved"]) == (None, False)
-        (undone,) = tab.post("undo").json["tiles"]
-        assert (undone["label"], undone["unsaved"], tab.state()["unsaved"]) == (RED, False, True)
+        assert (undone(tab), tab.state()["unsaved"]) == (None, False)
+        assert (undone(tab), tab.state()["unsaved"], tab.tiles("answers")) == (RED, True, {})
 
 
 def test_a_table_saved_during_a_review_counts_after_the_answers_before_it(run, served):
@@ -159,21 +172,26 @@ def test_a_picture_that_is_replaced_during_a_review_is_neither_shown_nor_answere
         tile = tab.tile("u0-00.png")
         shutil.copy(run.parent / "unsorted/u1-00.png", run.parent / "photos/unlabeled/u0-00.png")
         assert tab.get(f"image/{tile['id']}/small").status_code == 404
-        assert (tab.answer(tile, GREEN).json["conflicts"], on_disk(run)) == ([tile["id"]], {})
+        assert tab.answer(tile, GREEN).json["refused"] == {str(tile["id"]): "Its file has changed or gone"}
+        assert on_disk(run) == {}
 
 
 def test_names_can_be_swapped_and_reused(run, served, tmp_path):
     with served(run) as (session, tab, other):
         tab.answer("u0-00.png", RED)
-        stale = other.tile("u0-01.png")
+        stale, red = other.tile("u0-01.png"), other.numbers()[RED]
         for old, new in ((RED, "spare"), (GREEN, RED), ("spare", GREEN), (BLUE, "sky")):
-            tab.post("rename", name=old, new=new)
-        assert other.answer(stale, RED).json["conflicts"] == [stale["id"]], "it meant the other class"
-        tab.post("create", name=BLUE)
+            tab.rename(old, new)
+        other.answer(stale, [red])
+        assert other.tile("u0-01.png")["label"] == GREEN, "a tab that is behind means the class, not its name"
+        tab.create(BLUE)
         tab.answer("u2-00.png", BLUE)
-        assert tab.classes() == {GREEN: 22, RED: 20, "sky": 22, BLUE: 1}
-        assert tab.post("undo").status_code == 200
-        assert "taken that name" in tab.post("undo").json["error"]
+        assert tab.classes() == {GREEN: 23, RED: 20, "sky": 22, BLUE: 1}
+        assert [tab.undo().status_code for _ in range(3)] == [200] * 3
+        assert tab.classes() == {GREEN: 23, RED: 20, BLUE: 22}
+        tab.rename(BLUE, "sky")
+        other.create(BLUE)
+        assert "taken that name" in tab.undo().json["error"]
         tab.answer("u2-00.png", BLUE)
     with served(run) as (session, tab, _):
         assert tab.state()["unsaved"]
@@ -203,14 +221,14 @@ def test_filled_in_tables_are_taken_in_and_the_page_has_the_last_word(run, serve
 
 def test_classes_are_created_renamed_and_merged_for_good(run, served):
     with served(run) as (_, tab, _):
-        assert tab.post("create", name="  sky,  high ").json == {"name": "sky, high"}
+        tab.create("  sky,  high ")
         tab.answer("u2-00.png", "sky, high")
-        tab.post("rename", name="sky, high", new="air")
-        assert tab.answer("u2-01.png", "sky, high").json["tiles"][0]["label"] == "air", "from a tab that is behind"
-        tab.post("merge", name=RED, new=GREEN)
-        tab.post("undo")
+        tab.rename("sky, high", "air")
+        tab.answer("u2-01.png", "air")
+        tab.merge(RED, GREEN)
+        tab.undo()
         assert tab.classes() == {RED: 21, GREEN: 20, BLUE: 22, "air": 2}
-        tab.post("merge", name=BLUE, new="air")
+        tab.merge(BLUE, "air")
     with served(run) as (session, tab, _):
         assert tab.classes() == {RED: 21, GREEN: 20, "air": 24}
         tab.post("save")
@@ -221,7 +239,7 @@ def test_classes_are_created_renamed_and_merged_for_good(run, served):
 
 def test_renamed_classes_follow_the_answers_to_other_paths_and_runs(run, served, monkeypatch):
     with served(run) as (_, tab, _):
-        tab.post("rename", name=RED, new="crimson")
+        tab.rename(RED, "crimson")
         tab.answer("u0-00.png", "crimson")
     options = dict(backbone=ProjectSettings.read(run).backbone, image_size=16)
     counts = {"crimson": 22, GREEN: 20, BLUE: 22}
@@ -260,18 +278,20 @@ def test_empty_folders_of_like_names_are_no_misspellings(run):
 
 def test_bad_requests_get_one_message_and_change_nothing(run, served):
     with served(run) as (_, tab, _):
-        good = tab.tile("wrong0.png") | {"label": BLUE}
+        good = tab.tile("wrong0.png") | {"label": [2], "suggested": None}
         refusals = {
-            "no class 'nothing'": tab.post("answer", answers=[good, good | {"label": "nothing"}]),
+            "has been deleted": tab.post("answer", answers=[good, good | {"label": [7]}]),
+            "exactly one class": tab.post("answer", answers=[good | {"label": [0, 1]}]),
+            "Merge it into another": tab.post("delete", number=0),
             "no image number 9999": tab.post("answer", answers=[good | {"id": 9999}]),
-            "no image number -1": tab.post("answer", answers=[good], skip=[-1]),
+            "no image number -1": tab.get("api/state", tab="one", ids="-1"),
             "malformed at 'answers.0.id'": tab.post("answer", answers=[good | {"id": -1}]),
             "malformed at 'queue'": tab.get("api/page", queue="all"),
-            "there is a class 'NA' already": tab.post("create", name="na"),
-            "or merge them": tab.post("rename", name=RED, new=BLUE),
-            "cannot be called 'Drop'": tab.post("create", name="Drop"),
-            "no control codes": tab.post("create", name="a\0b"),
-            "with itself": tab.post("merge", name=RED, new=RED),
+            "there is a class 'NA' already": tab.create("na"),
+            "or merge them": tab.rename(RED, BLUE),
+            "cannot be called 'Drop'": tab.create("Drop"),
+            "no control codes": tab.create("a\0b"),
+            "with itself": tab.merge(RED, RED),
         }
         for words, reply in refusals.items():
             assert (reply.status_code, words in reply.json["error"]) == (400, True), reply.json
@@ -306,9 +326,8 @@ def test_folders_that_cannot_be_reviewed_are_refused(run, tmp_path):
     [(29, 1, 0.1, "early"), (150, 3, 0.1, "paying"), (150, 3, 0.001, "level"), (150, 20, 0.1, "done")],
 )
 def test_the_verdict_follows_the_evidence(answers, one_change_in, gain, kind):
-    rule = StoppingRule()
-    for image in range(answers):
-        rule.note_answer(image, image % one_change_in == 0)
-        rule.note_estimate(70 + gain * image)
-    assert rule.verdict(has_model=True, suspects=0, to_label=500).kind == kind
-    assert rule.trend()[-1] == (answers, 70 + gain * (answers - 1))
+    overruled = [image % one_change_in == 0 for image in range(answers)]
+    estimates, left = {count: 70 + gain * count for count in range(answers + 1)}, Left(images=1000, to_label=500)
+    assert verdict(overruled, estimates, left).kind == kind
+    assert verdict(overruled, estimates, left._replace(unknown=8, look_alikes=8)).kind == "unknown"
+    assert verdict(overruled, estimates, left._replace(unknown=400)).kind not in ("level", "done")

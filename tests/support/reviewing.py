@@ -48,18 +48,45 @@ class Tab:
     def post(self, path, **body):
         return self.client.post(f"{self.base}api/{path}", json={"tab": self.name, **body})
 
-    def state(self):
-        return self.get("api/state", tab=self.name).json
+    def state(self, *ids):
+        return self.get("api/state", tab=self.name, ids=" ".join(map(str, ids))).json
+
+    def numbers(self):
+        state = self.state()
+        return {state["names"][str(each["number"])]: each["number"] for each in state["classes"]}
 
     def classes(self):
-        return {each["name"]: each["count"] for each in self.state()["classes"]}
+        return dict(zip(self.numbers(), (each["count"] for each in self.state()["classes"]), strict=True))
 
     def tiles(self, queue, **view):
-        groups = self.get("api/page", queue=queue, **view).json["groups"]
-        return {Path(tile["name"]).name: tile for group in groups for tile in group["tiles"]}
+        return self.tiles_of(self.get("api/page", queue=queue, **view).json)
+
+    def tiles_of(self, page):
+        """By file name, each with its status, and with labels as text."""
+        tiles = [tile for group in page["groups"] for tile in group["tiles"]]
+        state = self.state(*(tile["id"] for tile in tiles))
+        for tile, status in zip(tiles, state["statuses"], strict=True):
+            tile |= status | {"offer": tile["suggested"]}
+            for key in (key for key in ("label", "suggested", "alternative") if isinstance(tile[key], list)):
+                tile[key] = ";".join(sorted(state["names"][str(number)] for number in tile[key])) or "none"
+        return {Path(tile["name"]).name: tile for tile in tiles}
 
     def tile(self, name):
         return self.tiles("search", text=name)[name]
 
-    def answer(self, tile, label):
-        return self.post("answer", answers=[(self.tile(tile) if isinstance(tile, str) else tile) | {"label": label}])
+    def answer(self, tile, label, queue="search", **more):
+        tile, numbers = self.tile(tile) if isinstance(tile, str) else tile, self.numbers()
+        label = [numbers[label]] if isinstance(label, str) and label in numbers else label
+        return self.post("answer", answers=[tile | {"label": label, "suggested": tile["offer"]} | more], queue=queue)
+
+    def create(self, name):
+        return self.post("answer", new_class=name)
+
+    def rename(self, old, new):
+        return self.post("rename", number=self.numbers()[old], name=new)
+
+    def merge(self, old, into):
+        return self.post("merge", number=self.numbers()[old], into=self.numbers()[into])
+
+    def undo(self):
+        return self.post("undo", entry=self.state()["undo"])

@@ -1,178 +1,141 @@
-// Giving answers. A tile shows one as done only after the server has written it.
+// Giving answers. A tile is pending until the log has been read again, and only the log makes it done.
 
 import { $, counted, name } from "./dom.js";
-import { focusGrid, redraw, setCurrent } from "./grid.js";
-import { DROP, isOpen, model, selected, tilesOf } from "./model.js";
-import { sharedLabels, toggling } from "./label_sets.js";
-import { isLoading, open, refresh, show } from "./navigation.js";
+import { focusGrid, setCurrent } from "./grid.js";
+import { DROP, isClasses, today } from "./labels.js";
+import { commands, isCopy, isTicked, isWork, keeperOf, leftOver, model, proposalOf, selected, statusOf, tilesOf, unseen } from "./model.js";
+import { isLoading, open, refresh, show, turnPage } from "./navigation.js";
 import { pick } from "./picker.js";
-import { post, Refused } from "./server.js";
+import { inTurn, post, Refused } from "./server.js";
 import { announce, dismiss, tell, warn } from "./toast.js";
-import { drawViewer, isViewing, step } from "./viewer.js";
-import { leftOver, WORK } from "./views.js";
+import { isViewing, step } from "./viewer.js";
 
-const KEPT_PAGES = 50;
-const earlier = []; // accepted pages, for undo to bring back
-let last = Promise.resolve();
+const SKIP = "skip";
 let accepting = false;
 
-/** Changes go one at a time and in order, however fast the keys come. */
-export function inTurn(task) {
-  const result = last.then(task);
-  last = result.catch(() => {});
-  return result;
-}
-
-export const hasPending = () => tilesOf().some((tile) => tile.pending);
 const targets = () => (selected().length && !isViewing() ? selected() : [model.current].filter(Boolean));
+const ownOf = (tile) => (isClasses(statusOf(tile).label) ? statusOf(tile).label : []);
+export const sharedClasses = (tiles) => ownOf(tiles[0]).filter((number) => tiles.every((tile) => ownOf(tile).includes(number)));
 
-export function give(label, tiles = targets()) {
-  return act(tiles, () => send(tiles.map((tile) => [tile, label])));
+export const give = (label, tiles = targets()) => act(tiles, () => label);
+
+/** With several labels an image, it leaves the images' own labels if they all have it, and otherwise joins them. */
+export function giveClass(number, tiles = targets()) {
+  if (!model.state.multiLabel) return give([number], tiles);
+  const toggled = (tile) => (sharedClasses(tiles).includes(number) ? ownOf(tile).filter((each) => each !== number) : [...ownOf(tile), number]);
+  return act(tiles, toggled, { stay: true });
 }
 
-export const skip = (tiles = targets()) => act(tiles, () => send([], tiles.filter((tile) => !tile.done)));
+/** For images that were dragged onto a class. They lose none of several labels. */
+export const receive = (label, tiles) => act(tiles, (tile) => (model.state.multiLabel ? [...ownOf(tile), ...label] : label));
+
+export function skip(tiles = targets()) {
+  return isWork() ? give(SKIP, tiles) : tell("Only a queue has images to skip.");
+}
 
 export function takeBack(tiles = targets()) {
-  const answered = tiles.filter((tile) => tile.unsaved);
-  return answered.length && inTurn(() => send(answered.map((tile) => [tile, null])));
+  const done = tiles.filter((tile) => tile.pending || statusOf(tile).answered || statusOf(tile).skipped.length);
+  return done.length ? act(done, () => null, { stay: true }) : tell("There is no answer to take back.");
 }
 
-export function giveAlternative() {
-  const tile = model.current;
-  return tile?.alternative && give(tile.alternative, [tile]);
+export function giveAlternative(tile = model.current) {
+  const label = tile && (isCopy(tile) ? statusOf(tile).label : tile.alternative);
+  return isClasses(label) ? give(label, [tile]) : choose();
 }
 
 export async function choose(tiles = targets()) {
   if (!tiles.length) return;
   const { multiLabel } = model.state;
-  const lead = multiLabel ? "Add or remove a label for " : "Class for ";
-  const title = [lead, tiles.length > 1 ? `${tiles.length} images` : name(tiles[0].name)];
-  const first = multiLabel ? [] : [tiles[0].alternative, tiles[0].proposal, ...model.keyed];
-  const choice = await pick(title, { first, forImages: true, present: multiLabel ? sharedLabels(tiles) : undefined });
+  const title = [multiLabel ? "Add or remove a label for " : "Class for ", tiles.length > 1 ? `${tiles.length} images` : name(tiles[0].name)];
+  const first = multiLabel ? [] : [tiles[0].alternative, tiles[0].suggested].filter(isClasses).flatMap(today);
+  const choice = await pick(title, { first, forImages: true, present: multiLabel ? sharedClasses(tiles) : undefined });
   if (!isViewing()) focusGrid();
-  if (choice?.command) return choice.command === "drop" ? give(DROP, tiles) : skip(tiles);
-  if (!choice) return;
-  const answersFor = multiLabel ? toggling(tiles) : (label) => tiles.map((tile) => [tile, label]);
-  await act(tiles, async () => {
-    if (choice.label) return send(answersFor(choice.label));
-    const created = await post("create", { name: choice.create });
-    await refresh();
-    await send(answersFor(created.name));
-  });
+  if (choice?.command) return choice.command === DROP ? give(DROP, tiles) : skip(tiles);
+  if (choice?.create) return act(tiles, (tile) => (multiLabel ? ownOf(tile) : []), { stay: multiLabel, newClass: choice.create });
+  if (choice) return giveClass(choice.number, tiles);
 }
 
-/** The tiles are unticked at once: should the answer fail, accepting must not give them the class it was to replace. */
-async function act(tiles, task) {
-  if (!tiles.length || isLoading() || accepting) return;
-  for (const tile of tiles) {
-    Object.assign(tile, { wasTicked: tile.wasTicked ?? tile.ticked, ticked: false, selected: false, pending: true });
-  }
-  redraw(tiles);
-  if (isViewing()) step(1);
-  else focusGrid();
+async function act(tiles, labelOf, { stay, newClass } = {}) {
+  if (!tiles.length) return;
+  if (isLoading() || accepting) return tell("That was not taken, as the grid is about to change.");
+  if (!stay) for (const tile of tiles) tile.selected = model.selecting = false;
+  const sent = send(tiles, labelOf, newClass);
+  if (!isViewing()) focusGrid();
+  else if (!stay) step(1);
   try {
-    await inTurn(task);
-  } finally {
-    for (const tile of tiles) tile.pending = false;
-    redraw(tiles);
+    await sent;
+  } catch (error) {
+    for (const tile of tiles) tile.ticked = false; // or accepting would give them the class that this was to replace
+    commands.draw();
+    throw error;
   }
 }
 
-/** Resolves to whether all of it went in. */
-async function send(answers, skipped = []) {
-  const reply = await post("answer", {
-    answers: answers.map(([{ id, revision, proposal }, label]) => ({ id, revision, proposal, label })),
-    skip: skipped.map((tile) => tile.id),
-    asked: ["suspects", "next"].includes(model.view.queue),
-  }).catch((error) => {
-    throw error instanceof Refused ? new Refused(`that answer was not recorded: ${error.message}`) : error;
+/** `labelOf` is asked in its turn, and may give undefined for no answer. Resolves to whether all of them went in. */
+async function send(tiles, labelOf, newClass) {
+  const { view, page } = model;
+  for (const tile of tiles) tile.pending = (tile.pending ?? 0) + 1;
+  return inTurn(async () => {
+    try {
+      const answers = tiles.map((tile) => answerFor(tile, labelOf(tile))).filter(({ label }) => label !== undefined);
+      const { refused } = await post("answer", { answers, queue: view.queue, page: page.id, new_class: newClass }).catch((error) => {
+        throw error instanceof Refused ? new Refused(`that answer was not recorded: ${error.message}`) : error;
+      });
+      await refresh();
+      if ($("toast").className === "problem") dismiss();
+      announce(`${counted(answers.length, "answer")} written.`);
+      return noteRefusals(tiles, refused);
+    } finally {
+      for (const tile of tiles) tile.pending--;
+    }
   });
-  answers.forEach(([tile, label], n) => {
-    const contested = reply.conflicts.includes(tile.id);
-    Object.assign(tile, reply.tiles[n], { contested, pending: false });
-    if (label === null && !contested) reopen(tile);
-    else tile.done = "answered";
-  });
-  for (const tile of skipped) tile.done = "skipped";
-  if ($("toast").className === "problem") dismiss();
-  if (reply.conflicts.length) {
-    const count = reply.conflicts.length;
-    warn(`Another tab had already changed ${counted(count, "image")}, outlined here, and that change was kept. Answer again to overrule it.`);
-  } else announce(`${counted(answers.length, "answer")} written, ${skipped.length} skipped.`);
-  model.state.canUndo = true;
-  redraw([...answers.map(([tile]) => tile), ...skipped]);
-  drawViewer();
-  refresh();
-  return !reply.conflicts.length;
 }
 
-function reopen(tile) {
-  // One that came with its answer has no suggestion to go back to, so it shows the label that it has now.
-  const hasMoved = tile.proposal === null && model.view.queue === "answers";
-  Object.assign(tile, { done: hasMoved && "answered", ticked: tile.wasTicked ?? tile.ticked, wasTicked: null, contested: false });
+function answerFor(tile, label) {
+  const { id, suggested, confidence } = tile;
+  const keeper = isCopy(tile) && label === DROP ? keeperOf(tile.group) : null;
+  return { id, revision: statusOf(tile).revision, label, suggested, confidence, keeps: keeper === tile ? null : keeper?.id };
+}
+
+function noteRefusals(tiles, refused) {
+  for (const tile of tiles) Object.assign(tile, { refusal: refused[tile.id] }, refused[tile.id] && { ticked: false });
+  const count = Object.keys(refused).length;
+  if (count) warn(`${counted(count, "image")} stayed as before, and each of those says why.`);
+  return !count;
 }
 
 export async function accept() {
-  if (isViewing()) return isOpen(model.current) ? give(model.current.proposal) : step(1);
+  if (isViewing()) return proposalOf(model.current) && !model.current.pending ? give(proposalOf(model.current)) : step(1);
   if (selected().length) return choose();
   if (accepting || isLoading() || $("accept").hidden) return;
   const { view, page } = model;
+  const [waiting, skipped] = [unseen(), leftOver()];
+  const ticked = new Map(tilesOf().filter(isTicked).map((tile) => [tile, proposalOf(tile)]));
+  // What an earlier action or another tab has changed meanwhile is left alone.
+  const labelOf = (tile) => (page !== model.page ? ticked.get(tile) : !ticked.has(tile) ? SKIP : proposalOf(tile) ? ticked.get(tile) : undefined);
   accepting = true;
   try {
-    await inTurn(async () => {
-      if (page !== model.page) return;
-      const ticked = tilesOf().filter((tile) => isOpen(tile) && tile.ticked);
-      const skipped = leftOver();
-      for (const tile of ticked) tile.pending = true;
-      redraw(ticked);
-      const whole = await send(ticked.map((tile) => [tile, tile.proposal]), skipped).finally(() => {
-        for (const tile of ticked) tile.pending = false;
-        redraw(ticked);
-      });
-      if (!whole || page !== model.page) return;
-      earlier.push({ view, page });
-      earlier.splice(0, earlier.length - KEPT_PAGES);
-      await open(view, { offset: WORK.includes(view.queue) ? 0 : offsetAfter() });
-    });
+    const isWhole = await send([...ticked.keys(), ...skipped], labelOf);
+    if (!isWhole || page !== model.page) return;
+    if (!waiting.length) return await (isWork() || page.undone ? open(view) : turnPage(1));
+    setCurrent(waiting.at(-1));
+    setCurrent(waiting[0]);
+    tell(`${counted(waiting.length, "image")} had not been in sight yet.`);
   } finally {
     accepting = false;
   }
 }
 
-/** Answered images leave a class's given and predicted parts, which moves the rest forward. */
-export function offsetAfter() {
-  const { view, page } = model;
-  const shrinks = view.queue === "class" && view.part !== "answered";
-  return page.undone ? 0 : page.offset + tilesOf().filter((tile) => !(shrinks && tile.done === "answered")).length;
-}
-
 export function undo() {
   return inTurn(async () => {
-    const { tiles: restored, conflicts } = await post("undo");
-    await refresh();
-    if (!restored.length) {
-      tell("The classes are as they were.");
-      return open(model.view.queue === "class" ? { queue: "next" } : model.view);
-    }
-    const holdsThem = ({ page }) => restored.every(({ id }) => tilesOf(page).some((tile) => tile.id === id));
-    const home = [model, ...earlier.toReversed()].find(holdsThem) ?? { view: model.view, page: pageOf(restored) };
-    const tiles = restored.map(({ id, revision, label, answered, unsaved }) => {
-      const tile = Object.assign(tilesOf(home.page).find((each) => each.id === id), { revision, label, answered, unsaved });
-      reopen(tile);
-      return Object.assign(tile, { contested: conflicts.includes(id) }, unsaved && { done: "answered" });
-    });
-    if (home !== model) show(home.view, home.page);
-    redraw(tiles);
-    if (tiles.length === 1) setCurrent(tiles[0]);
-    drawViewer();
-    if (conflicts.length) warn(`Another tab has since changed ${counted(conflicts.length, "image")}, outlined here, and that change was kept.`);
-    else tell(`Undone for ${counted(tiles.length, "image")}.`);
+    const { images, refused, queue, page } = await post("undo", { entry: model.state.undo });
+    const here = () => tilesOf().filter((tile) => images.includes(tile.id));
+    if (images.length && here().length === images.length && queue === model.view.queue) await refresh();
+    else if (page) await show(queue === model.view.queue || !isQueue(queue) ? model.view : { queue }, page);
+    else await open(images.length && queue ? { queue } : model.view);
+    if (here().length === 1) setCurrent(here()[0]);
+    if (noteRefusals(here(), refused)) tell(images.length ? `Undone for ${counted(images.length, "image")}.` : "The classes are as they were.");
   });
 }
 
-/** For answers whose page has gone, as after a reload. */
-function pageOf(tiles) {
-  const groups = [...Map.groupBy(tiles, (tile) => tile.proposal ?? tile.label)];
-  const kind = (label) => (label === DROP ? "dropped" : label ? "class" : "unsorted");
-  return { undone: true, groups: groups.map(([label, members]) => ({ kind: kind(label), label, tiles: members })) };
-}
+const isQueue = (queue) => Object.hasOwn(model.state.counts, queue);

@@ -1,42 +1,40 @@
-// Creating, renaming and merging classes. Each takes a dialog of its own, so that none happens by a slip.
+// Creating, renaming, merging and deleting classes. Each takes a dialog of its own, so that none happens by a slip.
 
-import { inTurn } from "./answering.js";
 import { counted, name } from "./dom.js";
+import { nameOf, textOf } from "./labels.js";
 import { model } from "./model.js";
 import { open, refresh } from "./navigation.js";
 import { ask, pick } from "./picker.js";
-import { post } from "./server.js";
+import { inTurn, post } from "./server.js";
 import { tell } from "./toast.js";
 
+const shown = () => Number(model.view.number);
+const change = (action, body) => inTurn(() => post(action, body).then(() => refresh()));
+
 export function create() {
-  const action = async (typed) => {
-    const created = await inTurn(() => post("create", { name: typed }));
-    await refresh();
-    tell("Created the class ", name(created.name), ".");
-  };
+  const action = (typed) => change("answer", { new_class: typed }).then(() => tell("Created the class ", name(typed), "."));
   ask({ title: "New class", text: ["The model learns it once it has an image."], value: "", verb: "Create", action });
 }
 
-export function rename() {
-  const old = model.view.text;
+export function rename(number = shown()) {
   const text = ["The model, the report and the tables get the new name. Your files and folders keep theirs."];
-  ask({ title: ["Rename ", name(old)], text, value: old, verb: "Rename", action: (typed) => change("rename", old, typed) });
+  const action = (typed) => change("rename", { number, name: typed });
+  ask({ title: ["Rename ", nameOf([number])], text, value: textOf([number]), verb: "Rename", action });
 }
 
-export async function merge() {
-  const old = model.view.text;
-  const into = (await pick(["Merge ", name(old), " into"], { without: old }))?.label;
-  if (!into) return;
-  const size = model.state.classes.find((each) => each.name === old).count;
+export async function merge(number = shown()) {
+  const into = (await pick(["Merge ", nameOf([number]), " into"], { without: number }))?.number;
+  if (into === undefined) return;
+  const size = model.state.classes.find((each) => each.number === number)?.count ?? 0;
   const text = [
-    ["The class ", name(old), `, with its ${counted(size, "labelled image")}, becomes part of `, name(into), "."],
-    "Your files and folders stay as they are. You can undo this until you save the model or end the review.",
+    ["The class ", nameOf([number]), `, with its ${counted(size, "labelled image")}, becomes part of `, nameOf([into]), "."],
+    "Your files and folders stay as they are, and you can undo this.",
   ];
-  ask({ title: "Merge two classes?", text, verb: "Merge", action: () => change("merge", old, into) });
+  const action = () => change("merge", { number, into }).then(() => open({ ...model.view, number: into }));
+  ask({ title: "Merge two classes?", text, verb: "Merge", action });
 }
 
-async function change(kind, old, wanted) {
-  const changed = await inTurn(() => post(kind, { name: old, new: wanted }));
-  await open({ ...model.view, text: changed.name });
-  tell(name(old), kind === "merge" ? " is now part of " : " is now called ", name(changed.name), ".");
+export function remove(number = shown()) {
+  const action = () => change("delete", { number }).then(() => open({ queue: "next" }));
+  ask({ title: ["Delete ", nameOf([number]), "?"], text: ["No image has this class."], verb: "Delete", action });
 }

@@ -4,67 +4,81 @@ import * as answering from "./answering.js";
 import * as classes from "./classes.js";
 import { $ } from "./dom.js";
 import { focusGrid, move, select, selectGroup, toggle } from "./grid.js";
-import { classOfKey, commands, DROP, model, selected, tilesOf } from "./model.js";
-import { open, openAddress, poll, refresh } from "./navigation.js";
+import { classOfKey, DROP } from "./labels.js";
+import { mapCommands, panMap, zoomMap } from "./map.js";
+import { commands, model, selected } from "./model.js";
+import { draw, open, openAddress, poll, refresh, turnPage } from "./navigation.js";
 import { ask } from "./picker.js";
-import { post, Refused, Unreachable } from "./server.js";
-import { drawSidebar } from "./sidebar.js";
+import { allWritten, inTurn, post, Refused, traffic, Unreachable } from "./server.js";
+import { listedViews } from "./sidebar.js";
 import { dismiss, sentence, warn } from "./toast.js";
-import { isViewing, openViewer, pan, step, zoomBy } from "./viewer.js";
-import { QUEUES, WORK } from "./views.js";
+import { isViewing, openViewer, pan, step, swapHeat, zoomBy } from "./viewer.js";
+import { addressOf, drawBar } from "./views.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const ANYWHERE = { Enter: "accept", a: "alternative", c: "choose", d: "drop", s: "skip", u: "undo", Backspace: "takeBack", "?": "help" };
+const ANYWHERE = {
+  Enter: "accept", a: "alternative", c: "choose", d: "drop", s: "skip", u: "undo", Backspace: "takeBack", m: "similar", "?": "help",
+  "+": "zoomIn", "=": "zoomIn", "-": "zoomOut",
+};
 const IN_GRID = {
   ...ANYWHERE, " ": "toggle", x: "select", g: "selectGroup", v: "view", n: "create", "/": "search", Escape: "clear",
   "[": "previousQueue", "]": "nextQueue", ",": "previousPage", ".": "nextPage",
 };
-const IN_VIEWER = { ...ANYWHERE, v: "close", "+": "zoomIn", "=": "zoomIn", "-": "zoomOut" };
+const IN_VIEWER = { ...ANYWHERE, v: "close", h: "heat" };
 const WITH_CONTROL = { s: "save", z: "undo" };
+const REPEATABLE = ["left", "right", "zoomIn", "zoomOut", "previousPage", "nextPage", "heat"];
 const PAN = 80; // pixels
 
 const openDialog = () => ["offline", "question", "help", "picker", "viewer"].map($).find((dialog) => dialog.open);
-const isBrowsing = () => !WORK.includes(model.view.queue) && !model.page.undone;
+const zoom = (factor) => (isViewing() ? zoomBy : zoomMap)(factor);
 
 function turnQueue(by) {
-  const queues = Object.keys(QUEUES);
-  return open({ queue: queues.at((queues.indexOf(model.view.queue) + by) % queues.length) });
+  const queues = listedViews();
+  location.hash = addressOf({ queue: queues.at((queues.indexOf(model.view.queue) + by) % queues.length) });
 }
 
-Object.assign(commands, {
+// A button's command gets the button's data attributes.
+Object.assign(commands, mapCommands, {
+  draw,
+  drawBar,
   accept: answering.accept,
-  give: answering.give,
-  alternative: answering.giveAlternative,
-  choose: answering.choose,
+  receive: answering.receive,
+  giveClass: ({ number }) => answering.giveClass(Number(number)),
+  alternative: () => answering.giveAlternative(),
+  choose: (tiles) => answering.choose(Array.isArray(tiles) ? tiles : undefined),
+  chooseOne: () => answering.choose([model.current]),
   drop: () => answering.give(DROP),
-  skip: answering.skip,
-  takeBack: answering.takeBack,
+  skip: () => answering.skip(),
+  takeBack: () => answering.takeBack(),
+  takeBackOne: () => answering.takeBack([model.current]),
   undo: answering.undo,
+  similar: () => model.current && (location.hash = addressOf({ queue: "similar", number: model.current.id })),
   toggle: () => model.current && toggle(model.current),
   select: () => model.current && select([model.current]),
-  selectGroup,
-  clear: () => (select(selected(), false), dismiss(), focusGrid()),
+  selecting: () => ((model.selecting = true), draw()),
+  selectGroup: () => selectGroup(),
+  clear: () => ((model.selecting = false), select(selected(), false), dismiss(), focusGrid()),
   create: classes.create,
-  rename: classes.rename,
-  merge: classes.merge,
-  go: open,
+  rename: () => classes.rename(),
+  merge: () => classes.merge(),
+  remove: () => classes.remove(),
   previousQueue: () => turnQueue(-1),
   nextQueue: () => turnQueue(1),
-  previousPage: () => isBrowsing() && open(model.view, { offset: Math.max(0, model.page.offset - model.page.size) }),
-  nextPage: () => isBrowsing() && model.page.offset + tilesOf().length < model.page.total && open(model.view, { offset: answering.offsetAfter() }),
+  previousPage: () => turnPage(-1),
+  nextPage: () => turnPage(1),
   search: () => $("search").select(),
-  unskip: () => answering.inTurn(() => post("unskip")).then(() => open(model.view)),
-  save: async () => {
-    await answering.inTurn(() => post("save"));
+  unskip: () => inTurn(() => post("unskip", { queue: model.view.queue }).then(() => open(model.view))),
+  save: () => inTurn(async () => {
+    await post("save");
     delete model.state.problems.save; // so that the same failure is told again
-    focusGrid();
     await refresh();
-  },
+  }),
   view: openViewer,
+  heat: swapHeat,
   left: () => step(-1),
   right: () => step(1),
-  zoomIn: () => zoomBy(1.5),
-  zoomOut: () => zoomBy(1 / 1.5),
+  zoomIn: () => zoom(1.5),
+  zoomOut: () => zoom(1 / 1.5),
   close: () => openDialog().close(),
   help: () => $("help").showModal(),
   notes: () => ask({ title: "Notes on the model", text: model.state.notices, verb: "Close" }),
@@ -79,10 +93,11 @@ function commandFor(event) {
   if (["Enter", " "].includes(pressed) && event.target.closest("a, button")) return null;
   if (pressed in ARROWS) {
     const [across, down] = ARROWS[pressed];
+    if (model.view.queue === "map") return () => panMap(-PAN * across, -PAN * down);
     if (!isViewing()) return () => move(across, down, event.shiftKey);
     return event.shiftKey ? () => pan(-PAN * across, -PAN * down) : () => step(across + down);
   }
-  if (/^\d$/.test(pressed)) return classOfKey(pressed) && (() => commands.give(classOfKey(pressed)));
+  if (classOfKey(pressed) !== undefined) return () => answering.giveClass(classOfKey(pressed));
   return commands[(isViewing() ? IN_VIEWER : IN_GRID)[pressed]];
 }
 
@@ -96,11 +111,21 @@ addEventListener("keydown", (event) => {
   if (!event.repeat || event.key in ARROWS) command();
 });
 
+// A clicked button does not take the focus, or Enter would fire it again.
+addEventListener("mousedown", (event) => event.target.closest("button, a") && event.preventDefault());
+
+// The second click of a double click would land on whatever the first has put there.
 addEventListener("click", (event) => {
-  const command = event.target.closest("[data-do]")?.dataset.do;
+  if (event.detail < 2 || event.target.matches("input") || REPEATABLE.includes(event.target.closest("[data-do]")?.dataset.do)) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
+
+addEventListener("click", (event) => {
+  const button = event.target.closest("[data-do]");
   const link = event.target.closest("a[href^='#']");
-  const isSecondClick = command === "accept" && event.detail > 1; // nor must a double click
-  if (command && model.view && !isSecondClick) commands[command]();
+  if ((button || link) && event.detail && document.activeElement.closest("#search, #tools, #top, #side, #bar")) focusGrid();
+  if (button && model.view) commands[button.dataset.do](button.dataset);
   if (link && link.hash === location.hash) openAddress();
   if (["picker", "viewer"].includes(event.target.id)) event.target.close(); // the backdrop
 });
@@ -114,7 +139,7 @@ const search = () => {
   return openAddress();
 };
 $("search").addEventListener("input", () => {
-  drawSidebar();
+  draw();
   clearTimeout(searching);
   searching = setTimeout(search, 250);
 });
@@ -125,8 +150,8 @@ $("search").addEventListener("keydown", (event) => {
 
 $("offline").addEventListener("cancel", (event) => event.preventDefault());
 $("question").addEventListener("close", () => openDialog() || document.activeElement !== document.body || focusGrid());
-addEventListener("hashchange", openAddress);
-addEventListener("beforeunload", (event) => answering.hasPending() && event.preventDefault());
+addEventListener("hashchange", () => ($("viewer").close(), allWritten().then(openAddress)));
+addEventListener("beforeunload", (event) => traffic.actions && event.preventDefault());
 addEventListener("unhandledrejection", (event) => {
   if (event.reason instanceof Refused) warn(sentence(event.reason.message));
   if (event.reason instanceof Refused || event.reason instanceof Unreachable) event.preventDefault();

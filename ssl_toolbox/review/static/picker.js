@@ -1,24 +1,22 @@
 // Choosing a class by typing, and the dialog that asks for a name or a yes.
 
-import { $, clipped, el, fill, icon, key, name, number } from "./dom.js";
-import { labelsOf } from "./label_sets.js";
-import { dot, model } from "./model.js";
+import { $, el, fill, icon, key, name, number } from "./dom.js";
+import { chip, DROP, folded, textOf } from "./labels.js";
+import { isWork, model } from "./model.js";
 import { Refused, Unreachable } from "./server.js";
 import { sentence } from "./toast.js";
 
 const LISTED = 60;
-const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_-]+/g, " ").trim();
-const spelling = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, "");
+const spelling = (text) => text.normalize("NFKC").toUpperCase().toLowerCase().replaceAll("\u2019", "'").replace(/\s+/g, "");
 
 /**
- * Resolves to {label}, {create}, {command}, or null if it was cancelled.
+ * Resolves to {number}, {create}, {command}, or null if it was cancelled.
  * `first` are the classes to list first. `forImages` also offers to create a class, to drop and to skip.
- * With several labels an image, only single ones are listed, and `present` are those that choosing would remove.
+ * With several labels an image, `present` are those that choosing would remove.
  */
 export function pick(title, { first = [], without, forImages = false, present }) {
   const [dialog, input] = [$("picker"), $("picker-input")];
-  const isOffered = (each) => each.name !== without && (!model.state.multiLabel || labelsOf(each.name).length === 1);
-  const classes = model.state.classes.map((each, position) => ({ ...each, position })).filter(isOffered);
+  const classes = model.state.classes.filter((each) => each.number !== without).map((each) => ({ ...each, name: textOf([each.number]) }));
   let choices, active;
   fill($("picker-title"), title);
   input.value = "";
@@ -58,20 +56,21 @@ export function pick(title, { first = [], without, forImages = false, present })
   });
 }
 
-function classChoice({ name: label, count, position }, present) {
-  const aside = present ? (present.includes(label) ? "Remove" : "Add") : number(count);
-  return { label, content: [dot(label, position), clipped(label), el("span.count", {}, aside)] };
+function classChoice(each, present) {
+  const aside = present ? (present.includes(each.number) ? "Remove" : "Add") : number(each.count);
+  return { number: each.number, content: [chip([each.number]), el("span.count", {}, aside)] };
 }
 
 /** A new class comes after every class that might be meant, so that a slip of the finger makes none. */
 function otherChoices(classes, typed) {
   const action = (command, symbol, text, letter) =>
     folded(text).startsWith(folded(typed)) && { command, content: [icon(symbol), text, el("span.count", {}, key(letter))] };
-  const isNew = typed && spelling(typed) !== "drop" && !classes.some((each) => spelling(each.name) === spelling(typed));
+  const isSet = model.state.multiLabel && (spelling(typed) === "none" || typed.includes(";"));
+  const isNew = typed && spelling(typed) !== DROP && !isSet && !classes.some((each) => spelling(each.name) === spelling(typed));
   return [
     isNew && { create: typed, content: [icon("plus"), el("span.clip", {}, "Create the class “", name(typed), "”")] },
     action("drop", "dropped", "Drop from the data set", "D"),
-    action("skip", "skip", "Skip for now", "S"),
+    isWork() && action("skip", "skipped", "Skip for now", "S"),
   ].filter(Boolean);
 }
 
@@ -90,7 +89,7 @@ function matches(classes, typed, first) {
     ];
     return tests.indexOf(true);
   };
-  const lateness = (each) => (first.includes(each.name) ? first.indexOf(each.name) : first.length);
+  const lateness = (each) => (first.includes(each.number) ? first.indexOf(each.number) : first.length);
   const ranked = classes.map((each) => ({ ...each, rank: rank(each) })).filter((each) => each.rank >= 0);
   return ranked.sort((one, other) => one.rank - other.rank || lateness(one) - lateness(other));
 }
@@ -107,6 +106,7 @@ function isOneSlipFrom(one, other) {
 /** With a `value`, it asks for a name. It stays open, with the reason, if the server refuses `action`. */
 export function ask({ title, text = [], value, verb, action }) {
   const [dialog, input] = [$("question"), $("question-input")];
+  let isBusy = false;
   fill($("question-title"), title);
   fill($("question-text"), text.map((line) => el("p", {}, line)));
   $("question-error").textContent = "";
@@ -116,12 +116,16 @@ export function ask({ title, text = [], value, verb, action }) {
   input.value = value ?? "";
   dialog.querySelector("form").onsubmit = async (event) => {
     event.preventDefault();
+    if (isBusy) return;
+    isBusy = true;
     try {
       await action?.(input.value.trim());
       dialog.close();
     } catch (error) {
       if (error instanceof Refused) $("question-error").textContent = sentence(error.message);
       else if (!(error instanceof Unreachable)) throw error;
+    } finally {
+      isBusy = false;
     }
   };
   dialog.showModal();

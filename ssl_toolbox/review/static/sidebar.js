@@ -1,18 +1,20 @@
-// The top bar and the sidebar, which follow the server's summary. Elements are kept, so that the focus is too.
+// The top bar and the sidebar, which follow the server's summary.
 
-import { $, clipped, counted, el, fill, icon, key, number, plain } from "./dom.js";
-import { receiving } from "./grid.js";
-import { dot, keyOf, model } from "./model.js";
-import { addressOf, QUEUES } from "./views.js";
+import { $, counted, el, icon, key, number, patch, plain } from "./dom.js";
+import { chip, folded, keyOf, textOf } from "./labels.js";
+import { model } from "./model.js";
+import { traffic } from "./server.js";
+import { addressOf } from "./views.js";
+import { VIEWS } from "./words.js";
 
-let drawnClasses, drawnActivity;
+const listed = new Set(["suspects", "next", "unknown", "answers", "skipped", "dropped"]); // and any that has had work
 
 export function drawSidebar() {
   const { state } = model;
   const run = plain(state.run.split(/[\\/]/).findLast(Boolean) ?? "");
   $("run").textContent = run;
   document.title = `Review · ${run}`;
-  $("undo").disabled = !state.canUndo;
+  $("undo").disabled = state.undo === null && !traffic.actions;
   $("save").textContent = state.saving ? "Saving…" : "Save model";
   $("save").classList.toggle("due", state.unsaved && !state.saving);
   drawActivity(state);
@@ -20,12 +22,15 @@ export function drawSidebar() {
   drawLinks(state);
 }
 
-function drawActivity({ saving, learning, unsaved, saves, finetunes }) {
-  const resting = unsaved ? "Answers are on disk" : saves ? "Model and report saved" : "";
-  const text = saving ? (finetunes ? "Fine-tuning, which takes long" : "Saving the model") : learning ? "Learning" : resting;
-  if (text === drawnActivity) return;
-  drawnActivity = text;
-  fill($("activity"), text && [saving || learning ? el("i.spinner") : icon("check"), el("span", {}, text)]).title = text;
+function drawActivity({ saving, learning, unsaved, saves, finetunes, hasModel }) {
+  const busy = [
+    [traffic.overdue, "Waiting for the server"],
+    [traffic.actions, "Writing"],
+    [saving, finetunes ? "Fine-tuning, which takes long" : "Saving the model"],
+    [learning, "Learning"],
+  ].find(([holds]) => holds)?.[1];
+  const text = busy ?? (unsaved ? "Answers are on disk" : !saves ? "" : hasModel ? "Model and report saved" : "Report saved, no model yet");
+  patch($("activity"), text && [busy ? el("i.spinner") : icon("check"), el("span", {}, text)]).title = text;
 }
 
 function drawStanding({ estimate, counts, verdict, trend, notices }) {
@@ -34,8 +39,8 @@ function drawStanding({ estimate, counts, verdict, trend, notices }) {
   $("progress").value = counts.labelled / (counts.images || 1);
   $("labelled").textContent = `${number(counts.labelled)} of ${counted(counts.images, "image")} labelled`;
   $("verdict").className = verdict.kind;
-  $("verdict").firstChild.textContent = verdict.headline;
-  $("verdict").lastChild.textContent = verdict.grounds;
+  const isElsewhere = verdict.queue && verdict.kind !== "early" && verdict.queue !== model.view.queue;
+  patch($("verdict"), isElsewhere ? el("a", { href: addressOf({ queue: verdict.queue }) }, el("b", {}, verdict.headline, "\u00a0→")) : el("b", {}, verdict.headline), el("p", {}, verdict.grounds));
   $("notes").hidden = !notices.length;
   $("notes").textContent = counted(notices.length, "note");
   $("trend").toggleAttribute("hidden", trend.length < 2);
@@ -50,31 +55,20 @@ function drawStanding({ estimate, counts, verdict, trend, notices }) {
   $("trend").lastChild.setAttribute("cy", points.at(-1)[1]);
 }
 
-function drawLinks({ classes, counts }) {
+export const listedViews = () => Object.keys(VIEWS).filter((queue) => listed.has(queue));
+
+function drawLinks({ classes, counts, annotators }) {
   const { view } = model;
-  if (!$("queues").firstChild) {
-    fill($("queues"), Object.entries(QUEUES).map(([queue, { title }]) =>
-      el("a", { href: addressOf({ queue }) }, icon(queue), el("span.clip", {}, title), el("span.count"))));
-  }
-  Object.keys(QUEUES).forEach((queue, n) => update($("queues").children[n], counts[queue] || "", queue === view?.queue));
+  const link = (target, isCurrent, content, label) => el("a", { href: addressOf(target), "aria-current": isCurrent && "page", "data-label": label }, content);
+  const count = (size) => el("span.count", {}, size);
+  for (const queue in VIEWS) if (counts[queue] || (queue === "annotators" && annotators.length)) listed.add(queue);
+  patch($("queues"), listedViews().map((queue) =>
+    link({ queue }, queue === view.queue, [icon(queue), el("span.clip", {}, VIEWS[queue].title), count(counts[queue] && number(counts[queue]))])));
+  $("to-map").ariaCurrent = view.queue === "map" ? "page" : null;
 
-  const wanted = $("search").value.trim().toLowerCase();
-  const matching = classes.filter((each) => each.name.toLowerCase().includes(wanted));
-  const shown = matching.length ? matching : classes;
-  const signature = JSON.stringify([shown.map((each) => each.name), model.keyed]);
-  if (signature !== drawnClasses) {
-    drawnClasses = signature;
-    fill($("classes"), shown.length ? shown.map((each) => classLink(each, classes.indexOf(each))) : el("p", {}, "None yet."));
-  }
-  shown.forEach((each, n) => update($("classes").children[n], each.count, view?.queue === "class" && view.text === each.name));
-}
-
-function classLink({ name }, position) {
-  const href = addressOf({ queue: "class", text: name });
-  return receiving(el("a", { href }, dot(name, position), clipped(name), el("span.count"), key(keyOf(name))), name);
-}
-
-function update(link, count, isCurrent) {
-  link.querySelector(".count").textContent = number(count);
-  link.ariaCurrent = isCurrent ? "page" : null;
+  const wanted = folded($("search").value);
+  const matching = classes.filter((each) => folded(textOf([each.number])).includes(wanted));
+  patch($("classes"), !classes.length && el("p", {}, "None yet."), (matching.length ? matching : classes).map((each) =>
+    link({ queue: "class", number: each.number }, view.queue === "class" && Number(view.number) === each.number,
+      [chip([each.number]), count(number(each.count)), key(keyOf(each.number))], `[${each.number}]`)));
 }

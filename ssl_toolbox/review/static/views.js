@@ -1,169 +1,142 @@
-// The queues' words, and all that surrounds the grid: its heading, its tools, the bar below and the empty page.
+// All that surrounds the grid: its heading, its tools, the bar below, the empty page and the table of annotators.
 
-import { $, clipped, counted, el, fill, icon, key, name, number } from "./dom.js";
-import { commands, dot, isOpen, keyOf, model, selected, tilesOf } from "./model.js";
-
-export const QUEUES = {
-  suspects: {
-    title: "Suspect labels",
-    hint: "Grouped by what they seem to be. Put the exceptions right, then accept the rest.",
-    empty: ["No label looks wrong"],
-  },
-  next: {
-    title: "Label next",
-    hint: "Grouped by the model's prediction. Put the exceptions right, then accept the rest.",
-    empty: ["No image is waiting for a label", "Each has one, or is a near copy of one that has. To add images, run fit again."],
-  },
-  duplicates: {
-    title: "Duplicates",
-    hint: "Near-duplicates. Accepting keeps one image of each group, and gives conflicting ones the same label.",
-    empty: ["No duplicates to settle", "Near-identical images would appear here, with conflicting labels first."],
-  },
-  unknown: {
-    title: "Unknown images",
-    hint: "These are unlike every class. Select some, then give them a class, a new one if need be, or drop them.",
-    empty: ["No unknown images", "Unlabelled images that resemble none of your classes would appear here."],
-  },
-  answers: {
-    title: "Your answers",
-    hint: "Since the last save, newest first. Each is on disk, and can be changed or taken back.",
-    empty: ["No answers since the last save", "Each answer you give is listed here until the model is saved."],
-  },
-  dropped: {
-    title: "Dropped",
-    hint: "Left out of the data set. Their files are untouched, and a class brings one back.",
-    empty: ["Nothing is dropped", "Dropping leaves an image out of the data set, and never touches its file."],
-  },
-};
-/** The queues that the model fills, and that empty as one works. The other views are browsed. */
-export const WORK = ["suspects", "next", "duplicates", "unknown"];
-
-const FIRST_HINT = "A varied first batch. Select the images of one kind and give them a class, creating it as you go.";
-const UNFLAGGED_HINT = "No label looks wrong. These are the least sure, grouped by their own label, and accepting confirms it.";
-const NAMES_HINT = "Some predictions are model-labelled from the class names. None counts until you accept it.";
-const PARTS = {
-  given: ["Given", "Labelled so in your files.", "No label of this class is unchecked"],
-  predicted: ["Predicted", "Unlabelled, and predicted so.", "No image is predicted as this class"],
-  answered: ["Answered", "Given or confirmed by you.", "No answer names this class"],
-};
+import { $, counted, el, icon, key, name, number, patch } from "./dom.js";
+import { classNumbers, keyed, keyOf, nameOf } from "./labels.js";
+import { mapTools } from "./map.js";
+import { isTicked, isWork, leftOver, model, proposalOf, selected, tilesOf, unseen, WORK } from "./model.js";
+import { HINTS, PARTS, VIEWS } from "./words.js";
 
 export const addressOf = (view) => `#${new URLSearchParams(view)}`;
 
 export function drawFrame() {
   const { view, page } = model;
   const tiles = tilesOf();
-  const words = wordsOf(view, tiles);
-  fill($("title"), words.title, tiles.length > 0 && !page.undone && el("span.count", {}, extent(tiles.length)));
-  $("hint").textContent = page.undone ? "These are back as they were before." : tiles.length ? words.hint : "";
-  const focused = $("tools").contains(document.activeElement) && document.activeElement.dataset.tool;
-  fill($("tools"), view.queue === "class" && classTools(view), !WORK.includes(view.queue) && pager(tiles.length));
-  $("empty").hidden = tiles.length > 0;
-  if (!tiles.length) drawEmpty(words);
-  $("tools").querySelector(`[data-tool="${focused}"]:enabled`)?.focus();
+  const words = { ...VIEWS[view.queue], ...ownWords(view, tiles) };
+  const isEmpty = !tiles.length && (page.waiting || !["map", "annotators"].includes(view.queue));
+  patch($("title"), words.title, tiles.length > 0 && !page.undone && el("span.count", {}, extent(tiles.length)));
+  $("hint").textContent = page.undone ? HINTS.undone : isEmpty ? "" : words.hint;
+  patch($("tools"), toolsOf(view), tiles.length > 0 && unskipping(), !isWork() && pager(tiles.length));
+  $("atlas").hidden = view.queue !== "map" || isEmpty;
+  $("scroller").hidden = $("bar").hidden = !$("atlas").hidden;
+  $("empty").hidden = !isEmpty;
+  patch($("empty"), isEmpty && emptyPage(words));
+  patch($("annotators"), view.queue === "annotators" && annotatorTable(model.state.annotators));
 }
 
-function wordsOf(view, tiles) {
-  if (view.queue === "class") {
-    const [, hint, empty] = PARTS[view.part];
-    return { title: name(view.text), hint, empty: [empty, "The tabs above show its other images."] };
+function ownWords(view, tiles) {
+  const { errorsLeft, annotators } = model.state;
+  switch (view.queue) {
+    case "class": {
+      const [, hint, empty] = PARTS[view.part];
+      return { title: nameOf([Number(view.number)]), hint, empty: [empty, "The tabs above show its other images."] };
+    }
+    case "search":
+      return { title: ["Found by “", name(view.text), "”"] };
+    case "annotator": {
+      const { votes, accuracy } = annotators.find((each) => each.name === view.text) ?? {};
+      const record = accuracy ? `About ${accuracy[0].toFixed(0)}% of ${counted(votes, "vote")} are right. ` : "";
+      return { title: name(view.text), hint: record + VIEWS.annotator.hint };
+    }
+    case "suspects":
+      return tiles.some((tile) => tile.suspect) ? {} : { hint: `${HINTS.unflagged} ${errorsLeft}`, empty: [VIEWS.suspects.empty[0], errorsLeft] };
+    case "next":
+      return tiles.some((tile) => tile.byNames) ? { hint: HINTS.byNames } : tiles.some((tile) => tile.suggested) ? {} : { hint: HINTS.first };
   }
-  if (view.queue === "search") {
-    const empty = ["No file has that in its name", "The search reads the name of each file and of its folder."];
-    return { title: ["Files named “", name(view.text), "”"], hint: "Grouped by label, or by the model's prediction.", empty };
-  }
-  const words = QUEUES[view.queue];
-  if (view.queue === "suspects" && !tiles.some((tile) => tile.suspect || tile.answered)) {
-    const { errorsLeft } = model.state;
-    return { ...words, hint: `${UNFLAGGED_HINT} ${errorsLeft}`, empty: [words.empty[0], errorsLeft] };
-  }
-  if (view.queue !== "next") return words;
-  if (tiles.some((tile) => tile.byNames)) return { ...words, hint: NAMES_HINT };
-  return tiles.some((tile) => tile.proposal) ? words : { ...words, hint: FIRST_HINT };
 }
 
 function extent(shown) {
   const { view, page } = model;
-  if (view.queue === "duplicates") return `${page.groups.length} of ${counted(page.total, "group")}`;
+  if (["duplicates", "leaks"].includes(view.queue)) return `${page.groups.length} of ${counted(page.total, "group")}`;
   if (shown >= page.total) return counted(shown, "image");
-  const range = WORK.includes(view.queue) ? shown : `${number(page.offset + 1)}–${number(page.offset + shown)}`;
-  return `${range} of ${number(page.total)}`;
+  return `${isWork() ? shown : `${number(page.offset + 1)}–${number(page.offset + shown)}`} of ${number(page.total)}`;
 }
 
-function classTools(view) {
+function toolsOf(view) {
   const segments = (field, label, choices) =>
-    el("div.segments", { role: "group", "aria-label": label }, choices.map(([value, text]) => {
-      const onclick = () => commands.go({ ...view, [field]: value });
-      return el("button", { "aria-pressed": String(view[field] === value), "data-tool": value, onclick }, text);
-    }));
-  return [
+    el("div.segments", { role: "group", "aria-label": label }, choices.map(([value, text]) =>
+      el("a.button", { href: addressOf({ ...view, [field]: value }), "aria-current": view[field] === value && "true" }, text)));
+  if (view.queue === "map") return !model.page.waiting && mapTools();
+  if (view.queue === "lasso") return el("a.button", { href: addressOf({ queue: "map" }) }, "Back to the map");
+  if (view.queue === "annotator") return segments("part", "Which votes", [["differing", "Against the label"], ["all", "All votes"]]);
+  const { classes } = model.state;
+  return view.queue === "class" && [
     segments("part", "Which images", Object.entries(PARTS).map(([part, [text]]) => [part, text])),
     segments("order", "Order", [["doubtful", "Least sure"], ["sure", "Most sure"]]),
     el("button", { "data-do": "rename" }, "Rename"),
-    el("button", { "data-do": "merge", disabled: model.state.classes.length < 2 }, "Merge"),
+    classes.find((each) => each.number === Number(view.number))?.unused
+      ? el("button", { "data-do": "remove" }, "Delete")
+      : el("button", { "data-do": "merge", disabled: classes.length < 2 }, "Merge"),
   ];
+}
+
+function unskipping() {
+  const { queue } = model.view;
+  const count = queue === "skipped" ? model.state.counts.skipped : !tilesOf().length && model.state.skipped[queue];
+  return count > 0 && el("button", { "data-do": "unskip" }, `Bring back ${number(count)} skipped`);
 }
 
 function pager(shown) {
   const { offset, total } = model.page;
   const turn = (command, label, text, disabled) => el("button", { "data-do": command, "aria-label": label, title: label, disabled }, text);
-  return shown < total && el("div.pager", {},
-    turn("previousPage", "Previous page", "←", offset === 0),
-    turn("nextPage", "Next page", "→", offset + shown >= total));
+  return shown < total && el("div.pager", {}, turn("previousPage", "Previous page", "←", offset === 0), turn("nextPage", "Next page", "→", offset + shown >= total));
 }
 
-function drawEmpty(words) {
+function emptyPage(words) {
   const { view, page, state } = model;
   if (page.waiting) {
-    fill($("empty"), el("div.mark", {}, el("span.spinner")), el("h2", {}, "Learning from your answers"));
-    return;
+    const isMap = ["map", "lasso"].includes(view.queue);
+    const text = isMap ? ["Laying out the map", "This happens once, and takes up to a minute. You can go on in any queue meanwhile."] : ["Learning from your answers"];
+    return [el("div.mark", {}, el("span.spinner")), el("h2", {}, text[0]), el("p", {}, text[1])];
   }
-  const working = WORK.includes(view.queue);
-  const skipped = working && state.counts.skipped;
-  const onward = page.hasFilled ? view.queue : WORK.find((queue) => queue !== view.queue && state.counts[queue]);
+  // An empty queue that fills only says so: a key meant for the empty page must not accept a grid.
+  const hasFilled = state.counts[view.queue] > 0;
+  const skipped = state.skipped[view.queue];
+  const onward = hasFilled ? view.queue : [state.verdict.queue, ...WORK].find((queue) => queue !== view.queue && state.counts[queue]);
   let [heading, text] = words.empty;
-  if (page.hasFilled) {
-    [heading, text] = ["There is more to see", "This queue has filled since you opened it."];
-  } else if (!state.hasModel && ["suspects", "unknown"].includes(view.queue)) {
-    [heading, text] = ["There is no model yet", "This queue fills once two classes have a label."];
-  } else if (skipped) {
-    [heading, text] = ["Nothing more here", "Images that you skipped are set aside until you ask for them."];
-  }
+  if (hasFilled) [heading, text] = ["There is more to see", "This queue has filled since you opened it."];
+  else if (skipped) [heading, text] = [`You skipped ${counted(skipped, "image")} here`, "There are no others. Skipped images are set aside until you bring them back."];
+  else if (!state.hasModel && ["suspects", "unknown"].includes(view.queue)) [heading, text] = ["There is no model yet", "This queue fills once two classes have a label."];
   const choices = el("div.choices", {},
-    working && onward && el("a.button.primary", { href: addressOf({ queue: onward }) }, page.hasFilled ? "Show it" : `Go to ${QUEUES[onward].title}`),
-    working && !onward && state.unsaved && el("button.primary", { "data-do": "save" }, "Save the model and report"),
-    skipped && el("button", { "data-do": "unskip" }, `Bring back ${number(skipped)} skipped`));
-  const mark = working && state.hasModel ? "check" : view.queue === "class" ? "next" : view.queue;
-  fill($("empty"), el("div.mark", {}, icon(mark)), el("h2", {}, heading), el("p", {}, text), choices);
+    (isWork() || hasFilled) && onward && el("a.button.primary", { href: addressOf({ queue: onward }) }, hasFilled ? "Show it" : `Go to ${VIEWS[onward].title}`),
+    isWork() && !onward && state.unsaved && el("button.primary", { "data-do": "save" }, "Save the model and report"),
+    unskipping());
+  const mark = skipped ? "skipped" : isWork() && state.hasModel ? "check" : Object.hasOwn(state.counts, view.queue) ? view.queue : "search";
+  return [el("div.mark", {}, icon(mark)), el("h2", {}, heading), el("p", {}, text), choices];
 }
 
-/** The images that moving on sets aside. */
-export function leftOver() {
-  if (!WORK.includes(model.view.queue) || model.page.undone) return [];
-  const undecided = (tile) => (tile.proposal ? !tile.ticked : !tile.answered && !tile.kept);
-  return tilesOf().filter((tile) => !tile.done && !tile.pending && undecided(tile));
+function annotatorTable(annotators) {
+  const row = ({ name: who, votes, accuracy, mistakes = [] }) => {
+    const bar = el("span.range", {}, el("i"));
+    ["value", "low", "high"].forEach((part, position) => bar.style.setProperty(`--${part}`, `${accuracy?.[position].toFixed(1)}%`));
+    return el("tr", {},
+      el("td", {}, el("a", { href: addressOf({ queue: "annotator", text: who, part: "differing" }) }, name(who))),
+      el("td.count", {}, votes && number(votes)),
+      el("td", {}, accuracy && el("div.accuracy", { title: `Likely ${accuracy[1].toFixed(0)} to ${accuracy[2].toFixed(0)}%` }, `${accuracy[0].toFixed(0)}%`, bar)),
+      el("td", {}, mistakes.map(([truth, vote, times]) => el("div", {}, name(truth), " as ", name(vote), el("span.count", {}, `\u00a0(${times})`)))));
+  };
+  return el("table", {}, el("tr", {}, ["Annotator", "Votes", "Accuracy", "Typical mistakes"].map((text) => el("th", {}, text))), annotators.map(row));
 }
 
 export function drawBar() {
-  const tiles = tilesOf();
-  const chosen = selected();
-  const ticked = tiles.filter((tile) => isOpen(tile) && tile.ticked).length;
-  const skipping = leftOver().length;
-  $("accept").hidden = chosen.length > 0 || !(WORK.includes(model.view.queue) ? tiles.length : ticked);
-  $("accept").firstChild.textContent = ticked ? `Accept ${ticked}` : "Next batch";
+  const [tiles, chosen] = [tilesOf(), selected()];
+  const [ticked, skipping, waiting] = [tiles.filter(isTicked).length, leftOver().length, unseen().length];
+  const isSelecting = chosen.length > 0 || model.selecting;
+  const withKeys = classNumbers().filter(keyOf);
+  $("accept").hidden = isSelecting || !(isWork() ? tiles.length : ticked || waiting);
+  $("accept").firstChild.textContent = ticked ? `${tiles.some((tile) => proposalOf(tile) === "drop") ? "Drop" : "Accept"} ${ticked}` : waiting ? "Show the rest" : "Next batch";
   $("accept").classList.toggle("primary", ticked > 0 || !skipping);
-  $("outcome").textContent = skipping && !chosen.length ? `${skipping} will be skipped` : "";
-  $("space-does").textContent = tiles.some(isOpen) ? "untick" : "select";
-  $("digits").hidden = model.keyed.length < 2;
-  $("last-digit").textContent = keyOf(model.keyed.at(-1));
-  $("legend").hidden = chosen.length > 0 || !tiles.length;
-  $("selection").hidden = !chosen.length;
-  const give = (label) => el("button", { onclick: () => commands.give(label) }, dot(label), clipped(label), key(keyOf(label)));
-  fill($("selection"), chosen.length > 0 && [
+  $("outcome").textContent = isSelecting ? "" : waiting && ticked ? `${waiting} not seen yet` : skipping ? `${skipping} will be skipped` : "";
+  $("space-does").textContent = tiles.some(proposalOf) ? "tick" : "select";
+  patch($("digits"), withKeys.length > 1 && [key(keyOf(withKeys[0])), "–", key(keyOf(withKeys.at(-1))), model.state.multiLabel ? " toggle" : " class"]);
+  $("legend").hidden = $("selecting").hidden = isSelecting || !tiles.length;
+  $("selection").hidden = !isSelecting;
+  const button = (spec, command, ...content) => el(spec, { "data-do": command, disabled: !chosen.length }, content);
+  patch($("selection"), isSelecting && [
     el("b", {}, `${chosen.length} selected`),
-    el("button.primary", { "data-do": "choose" }, model.keyed.length ? "Choose class" : "Name their class", key("C")),
-    el("button", { "data-do": "drop" }, "Drop", key("D")),
-    el("button", { "data-do": "skip" }, "Skip", key("S")),
-    el("div.shortlist", {}, model.keyed.map(give)),
+    button("button.primary", "choose", classNumbers().length ? "Choose class" : "Name their class", key("C")),
+    button("button", "drop", "Drop", key("D")),
+    isWork() && button("button", "skip", "Skip", key("S")),
+    el("div.shortlist", {}, withKeys.map((each) => el("button", { "data-do": "giveClass", "data-number": each, disabled: !chosen.length }, keyed(each)))),
     el("button.quiet", { "data-do": "clear" }, "Clear", key("Esc")),
   ]);
 }
