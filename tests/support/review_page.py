@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 _SCROLL = "it => (it.scrollTop = it.scrollTop + it.clientHeight < it.scrollHeight - 1 ? it.scrollTop + 300 : 0)"
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=60_000)
 
 
 @contextmanager

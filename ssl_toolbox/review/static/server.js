@@ -21,8 +21,8 @@ export function post(path, body = {}) {
   return request(`api/${path}`, { method: "POST", headers, body: JSON.stringify({ tab, ...body }) });
 }
 
-/** Actions go one at a time and in order, however fast the keys come. */
-export function inTurn(action) {
+/** Actions go one at a time and in order, however fast the keys come. The caller's promise is its own, so a refusal is told. */
+export async function inTurn(action) {
   traffic.actions++;
   commands.draw();
   const result = last.then(action).finally(() => (traffic.actions--, commands.draw()));
