@@ -115,9 +115,12 @@ class Project:
         log.declare("--classes", classes)
         self._check_new_batches(set(settings.added) - set(stored.added))
         self.inventory = Inventory(out, self.collection, log, settings.data == stored.data)
+        held = sorted(names_in(self.collection.records[self.collection.count :], settings.multi_label))
         if not self.collection.source_labels:  # the answers have yet to name the classes of the test set
-            names = sorted(names_in(self.collection.records, settings.multi_label))
-            log.declare("test set", [name for name in names if find(name, log.classes.spellings()) is None])
+            log.declare("test set", [name for name in held if find(name, log.classes.spellings()) is None])
+        known = log.classes.spellings() | log.classes.of_source  # a name keeps its class, whatever that is called later
+        found = {name: find(name, known) for name in held if name not in log.classes.of_source}
+        log.append("test set", sources={name: number for name, number in found.items() if number is not None})
         self._note_saved()
         self.answer_files = AnswerFiles(out, self.collection, self.inventory, log, ask)
         self.answer_files.take_typed()

@@ -15,7 +15,7 @@ from ssl_toolbox.project.classes import checked_name, find
 from ssl_toolbox.project.labels import DROPPED, UNREADABLE
 from ssl_toolbox.project.project import Project
 from ssl_toolbox.review.queues import Queue
-from ssl_toolbox.review.standing import Label, Standing
+from ssl_toolbox.review.standing import OF_COPIES, Label, Standing
 
 VIA = "review page"
 
@@ -36,10 +36,15 @@ class Answer(BaseModel):
 
 
 class Batch(BaseModel):
-    """`page` is equal for the actions on one grid. A `new_class` is created, and joins the label of each answer."""
+    """One action. A `new_class` is created, and joins the label of each answer.
+
+    Attributes:
+        view, page: the grid's address, and a mark that is equal for the actions on that one grid.
+    """
 
     tab: str = Field(min_length=1)
     queue: Queue = "search"
+    view: str = ""
     page: str = ""
     answers: list[Answer] = []
     new_class: str | None = None
@@ -58,7 +63,7 @@ class Answering:
         name = self._free(batch.new_class or "") if is_new else ""
         for answer in batch.answers:
             self._check(answer, is_new)
-        refused = {answer.id: reason for answer in batch.answers if (reason := self._obstacle(answer))}
+        refused = {answer.id: reason for answer in batch.answers if (reason := self._obstacle(answer, batch.queue))}
         answers, standing = [each for each in batch.answers if each.id not in refused], self.standing
         declared = [self._number_for(name)] if is_new and (answers or not refused) else []
         given, shown, unskipped = [], [], []
@@ -73,7 +78,7 @@ class Answering:
                 given += [about] * (label != "skip")
                 shown.append(picture | {"suggested": answer.suggested, "confidence": answer.confidence})
         if shown or unskipped or declared:
-            context = batch.model_dump(include={"tab", "queue", "page"}) | {"estimate": estimate}
+            context = batch.model_dump(include={"tab", "queue", "view", "page"}) | {"estimate": estimate}
             self.log.append(VIA, given, shown=shown, unskipped=unskipped, declared=declared, **context)
         return refused
 
@@ -119,10 +124,13 @@ class Answering:
             )
         answered = {answer["key"] for each in later for answer in each.get("answers", ())}
         kept = self.standing.rows_of([each for each in entry.get("answers", ()) if each["key"] in answered])
-        renamed = dict(entry.get("names", ()))
-        self.log.append(
-            VIA, names=self._giving_way(n for n, of in self.log.classes.former_names.items() if of in renamed)
-        )
+        classes, changed = self.log.classes, dict([*entry.get("names", ()), *entry.get("merged", ())])
+        returning = [
+            name
+            for name, own in [*classes.former_names.items(), *((name, n) for n, name in classes.names.items())]
+            if own in changed
+        ]
+        self.log.append(VIA, names=self._giving_way(returning))
         self.log.undo(VIA, number)
         return entry, dict.fromkeys(kept, "Answered again since, and that answer stands")
 
@@ -144,22 +152,27 @@ class Answering:
         labels = self.standing.labels
         for image in (answer.id, answer.keeps or 0):
             self.require(image)
-        if isinstance(answer.suggested, list) and not set(answer.suggested) <= labels.name_of.keys():
-            raise DataError("the suggestion names no class. Reload the page.")
-        names = [labels.name_of[self._known(n)] for n in answer.label] if isinstance(answer.label, list) else None
+        numbers = [number for label in (answer.label, answer.suggested) if isinstance(label, list) for number in label]
+        if not set(numbers) <= labels.name_of.keys():
+            raise DataError("there is no such class. Reload the page.")
+        names = [labels.name_of[number] for number in answer.label] if isinstance(answer.label, list) else None
         if names is not None and not labels.multi_label and len(names) + has_new_class != 1:
             raise DataError("an image of this project has exactly one class.")
         if DROP in map(label_key, labels.names if answer.label == DROP else names or ()):
             raise DataError(f"in the round's files, '{DROP}' could mean your class or to drop the image. Rename it.")
 
-    def _obstacle(self, answer: Answer) -> str | None:
+    def _obstacle(self, answer: Answer, queue: Queue) -> str | None:
         standing, image = self.standing, answer.id
         if answer.revision != standing.revisions[image]:
             is_same = standing.answered[image] and answer.label == standing.label(image)
             return None if is_same else "Changed in another tab, and that was kept"
-        if answer.keeps is not None and standing.codes[answer.keeps] == DROPPED:
-            return "Kept, as its copy was dropped"
-        if answer.label not in (None, "skip") and not is_unchanged(self.project.collection.files[image]):
+        files, kept = self.project.collection.files, answer.keeps
+        if kept is not None and (standing.codes[kept] == DROPPED or not is_unchanged(files[kept])):
+            return "Kept, as its copy was dropped or has gone"
+        if answer.label == "skip" and standing.answered[image]:
+            is_copy = queue in OF_COPIES and standing.codes[image] != DROPPED
+            return None if is_copy else "Not skipped, as it has an answer"
+        if answer.label not in (None, "skip") and not is_unchanged(files[image]):
             return "Its file has changed or gone"
         return None
 

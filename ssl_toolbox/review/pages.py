@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ssl_toolbox.core.batch import NO_LABEL
+from ssl_toolbox.project.labels import DROPPED
 from ssl_toolbox.review.predictions import PAGE
 from ssl_toolbox.review.queues import Queue, Queues, View
 from ssl_toolbox.review.standing import Label
@@ -63,6 +64,7 @@ class Pages:
             "id": image,
             "revision": int(standing.revisions[image]),
             "label": self.queues.label(image),
+            "beforeDrop": standing.before_drop(image) if standing.codes[image] == DROPPED else None,
             "answered": bool(standing.answered[image]),
             "skipped": sorted(standing.skipped.get(image, ())),
         }
@@ -120,7 +122,7 @@ class Pages:
             suggested, confidence = self._of_model(table.suggested[image]), 1 - right
         else:
             suggested, confidence = label, right
-        by_votes = [list(each) for each, _ in Counter(tuple(own or ()) for _, own in votes).most_common()]
+        by_votes = [list(each) for each, _ in Counter(tuple(own) for _, own in votes).most_common()]
         others = (label, *by_votes, prediction, self._of_model(model.runners_up[image]))
         # A label gives way only to a likelier one. A test label that follows the model would flatter its score.
         is_ticked = (confidence or 0) >= (PLAUSIBLE if label in (None, suggested) else 0.5) and queue != "tests"

@@ -13,7 +13,7 @@ from ssl_toolbox.project.labels import DROPPED
 from ssl_toolbox.review.likeness import Likeness
 from ssl_toolbox.review.predictions import Predictions
 from ssl_toolbox.review.search import Search, folded
-from ssl_toolbox.review.standing import Label, Standing
+from ssl_toolbox.review.standing import OF_COPIES, Label, Standing
 
 _LEAST_DOUBT = 0.01  # of the labels that the suspects' queue goes on to, once the flagged ones are done
 _MOST_SIMILAR = 300
@@ -76,9 +76,14 @@ class Queues:
         is_training, suspect = self.standing.is_training, self._unchecked & self.model.suspect
         kinds = np.full(len(self.codes), "", object)
         kinds[list(self.model.audited.flaws)] = [each.issue for each in self.model.audited.flaws.values()]
+        is_disputed, labels = self._unchecked & is_training & self.collection.is_disputed, self.standing.labels
+        for row in (
+            np.flatnonzero(is_disputed).tolist() if len(labels.numbers) < len(labels.name_of) else ()
+        ):  # after a merge
+            is_disputed[row] = len({tuple(label) for _, label in self.votes_on(row)}) > 1
         return {
             "suspects": suspect & is_training,
-            "disputed": self._unchecked & self.collection.is_disputed,
+            "disputed": is_disputed,
             "next": self._unlabeled,
             "unknown": self._unlabeled & (self.model.unknown | self.standing.skipped_in("next")),
             "tests": suspect & ~is_training,
@@ -116,7 +121,7 @@ class Queues:
             clusters.setdefault(self.table.duplicate_of[row], []).append(row)
         leaks = [sorted([row, *others], reverse=True) for row, others in self.model.audited.leaks.items()]
         found = {}
-        for queue, groups in (("duplicates", clusters.values()), ("leaks", leaks)):
+        for queue, groups in zip(OF_COPIES, (clusters.values(), leaks), strict=True):
             is_open = self.is_live & ~self.standing.skipped_in(queue)
             live = [own for group in groups if len(own := [row for row in group if is_open[row]]) > 1]
             found[queue] = sorted(live, key=self.has_conflict, reverse=True)
@@ -161,13 +166,9 @@ class Queues:
         found = self._search.matches(view.text) | self._having(self.codes, lambda own: bool(named.intersection(own)))
         return np.flatnonzero(found & (standing.codes >= DROPPED))
 
-    def votes_on(self, image: int) -> list[tuple[str | None, Label]]:
+    def votes_on(self, image: int) -> list[tuple[str | None, list[int]]]:
         """Each annotator, if known, with their label."""
-        labels = self.standing.labels
-        return [
-            (who, sorted({labels.numbers[labels.label_map[name]] for name in labels.split(text)}))
-            for who, text in self.collection.records[image].votes
-        ]
+        return [(who, self.standing.numbers_in(text)) for who, text in self.collection.records[image].votes]
 
     def _open(self, queue: str) -> np.ndarray:
         return self.waiting[queue] & ~self.standing.skipped_in(queue)

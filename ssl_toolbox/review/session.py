@@ -66,7 +66,7 @@ class Session:
         )
         self._audited = Audited.of(result)
         self._show(result, self._answering.standing)
-        self._changes = self._fitted = self._saves = self._stamp = 0
+        self._changes = self._fitted = self._saves = self._saves_asked = self._stamp = 0
         self._refit_seconds, self._heat_lock = 0.0, threading.Lock()
         self._saving = self._closed = False
         self._problems: dict[str, str] = {}
@@ -146,7 +146,7 @@ class Session:
             images = list(answering.standing.rows_of([*entry.get("shown", ()), *entry.get("unskipped", ())]))
             is_grid = "shown" in entry and queue not in self._pages.queues.copies
             page = self._pages.page_as_it_was(entry["queue"], offers) if is_grid else None
-            return {"images": images, "refused": refused, "queue": queue, "page": page}
+            return {"images": images, "refused": refused, "view": entry.get("view"), "page": page}
 
     @contextmanager
     def changing(self) -> Iterator[Answering]:
@@ -159,9 +159,9 @@ class Session:
                 self._follow_log()
 
     def save(self) -> None:
-        """Starts a round of `fit`, on the answers so far. Later ones go on into the log."""
+        """Starts a round of `fit`, on the answers so far. Later ones go on into the log, and wait for another call."""
         with self._lock:
-            self._saving = True
+            self._saving, self._saves_asked = True, self._saves_asked + 1
             self._problems.pop("save", None)
             self._lock.notify_all()
 
@@ -216,13 +216,14 @@ class Session:
                 self._lock.wait_for(lambda: self._closed or self._saving or self._fitted < self._changes)
                 if self._closed and not self._saving:
                     return
-                job, changes = "save" if self._saving else "refit", self._changes
+                job, changes, asked = "save" if self._saving else "refit", self._changes, self._saves_asked
             problem = self._attempt(job)
             with self._lock:
                 self._problems.pop(job, None)
                 self._problems |= {job: problem} if problem else {}
                 if job == "save":
-                    self._saving, self._saves = False, self._saves + (problem is None)
+                    self._saving = asked < self._saves_asked and self._answering.standing.is_due
+                    self._saves += problem is None and not self._saving
                 if job == "refit" or problem is None:
                     self._fitted = changes
                 self._lock.notify_all()
@@ -239,6 +240,7 @@ class Session:
 
     def _refit(self) -> None:
         started, standing = time.monotonic(), self._answering.standing
+        self._rows = np.union1d(self._rows, np.flatnonzero(standing.labels.codes >= NO_LABEL))  # a drop may be undone
         self._show(self.project.tuned(self.project.solve(standing.labels, self._rows)), standing)
         self._refit_seconds = time.monotonic() - started
 

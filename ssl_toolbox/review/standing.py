@@ -11,6 +11,7 @@ from ssl_toolbox.project.project import Project
 Label = list[int] | Literal["drop"] | None
 """Class numbers, of which there is one unless the data is multi-label."""
 
+OF_COPIES = ("duplicates", "leaks")  # in which an answered image may still await a decision
 ASKING = ("suspects", "disputed", "next")  # answers elsewhere are for easy images, and would say "stop" too soon
 
 
@@ -30,6 +31,7 @@ class Standing:
     def __init__(self, project: Project) -> None:
         log, self._copies_of = project.log, project.inventory.copies_of
         self.labels, self.version = (labels := project.labels()), len(log.entries)
+        self._log, self._collection = log, project.collection
         self._classes, held = log.classes, project.inventory.held_out
         position = {text: code for code, text in enumerate(labels.texts)}
         held_codes = [
@@ -56,10 +58,22 @@ class Standing:
         self.estimates: dict[int, float] = {}
         for _, entry in log.standing():
             self._follow(entry, project)
+        for row in [row for row, own in self.skipped.items() if self.answered[row] and own.isdisjoint(OF_COPIES)]:
+            del self.skipped[row]  # an identical file has been answered
 
     def label(self, image: int) -> Label:
         code = self.codes[image]
         return self.sets[code] if code >= 0 else None if code == NO_LABEL else "drop"
+
+    def before_drop(self, image: int) -> Label:
+        """The label that a dropped image had."""
+        answer = self._log.label_of(self._collection.files[image].key)
+        text = self._collection.records[image].label
+        return self.today(list(answer)) if answer is not None else self.numbers_in(text) if text else None
+
+    def numbers_in(self, text: str) -> list[int]:
+        """Today's classes for a label or a vote in the user's files."""
+        return sorted({self.labels.numbers[self.labels.label_map[name]] for name in self.labels.split(text)})
 
     def today(self, label: Label) -> Label:
         """A label of an earlier time, whose classes may since have been merged."""
@@ -76,7 +90,7 @@ class Standing:
         return {row: each for row, each in rows if row is not None and self.codes[row] != UNREADABLE}
 
     def _follow(self, entry: dict, project: Project) -> None:
-        answers, is_asked = self.rows_of(entry.get("answers", [])), entry.get("queue") in ASKING
+        answers = self.rows_of(entry.get("answers", []))
         if "estimate" in entry:
             self.estimates[len(self.overruled)] = entry["estimate"]
         for row in [*answers, *self.rows_of(entry.get("unskipped", []))]:
@@ -84,6 +98,7 @@ class Standing:
         for row, shown in self.rows_of(entry.get("shown", [])).items():
             if row not in answers:
                 self.skipped.setdefault(row, set()).add(entry["queue"])
+            is_asked = entry["queue"] in ASKING and self.is_training[row]
             if row in answers and answers[row]["label"] is None:
                 self.overruled.pop(row, None)
             elif is_asked and (row in answers or project.inventory.given[row] is None):  # a skip rejects a prediction

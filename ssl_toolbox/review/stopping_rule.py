@@ -25,6 +25,7 @@ class Left(NamedTuple):
     Attributes:
         unknown: those that are unlike every class or whose prediction was passed over, skipped or not.
         look_alikes: the largest group of them that has not been skipped.
+        audit: the first of its queues that has work.
     """
 
     images: int
@@ -34,6 +35,7 @@ class Left(NamedTuple):
     unknown: int = 0
     look_alikes: int = 0
     skipped: int = 0
+    audit: str | None = None
 
 
 def trend(estimates: dict[int, float]) -> list[tuple[int, float]]:
@@ -57,7 +59,11 @@ def verdict(overruled: list[bool], estimates: dict[int, float], left: Left, erro
     if not (left.suspects or left.disputed or left.to_label):
         nothing = f"No label looks wrong, and no image is waiting for one. {errors_left}"
         stop = Verdict("done", "Nothing left to ask", nothing)
-        if left.skipped:
+        if left.audit:
+            stop = Verdict(
+                "level", "The audit's findings are left", "The training labels need nothing more.", left.audit
+            )
+        elif left.skipped:
             stop = Verdict("level", "Only skipped images are left", f"You have set {left.skipped:,} aside.", "skipped")
     elif len(recent) < _ENOUGH:
         more = counted(_ENOUGH - len(recent), "more answer")

@@ -19,6 +19,7 @@ def summary_of(queues: Queues) -> Json:
         images=int((queues.is_live & is_training).sum()),
         suspects=counts["suspects"],
         disputed=counts["disputed"],
+        audit=next((queue for queue in ("tests", "leaks", "duplicates", "outliers", "flaws") if counts[queue]), None),
         to_label=counts["next"],
         unknown=int(queues.waiting["unknown"].sum()),
         look_alikes=max(map(len, queues.look_alikes), default=0),

@@ -103,6 +103,22 @@ class TestWhatIsShownIsWhatIsStored:
         page.get_by_role("button", name="Bring back 2").click()
         expect(page.locator(".tile.ticked")).to_have_count(2)
 
+    def test_skipped_suspects_are_not_forgotten_behind_the_less_doubtful(self, run, serve, visit, monkeypatch):
+        monkeypatch.setattr("ssl_toolbox.review.queues._LEAST_DOUBT", -1)
+        page = visit(serve(run))
+        press(page, "Space", "ArrowRight", "Space", "Enter")
+        expect(page.get_by_role("button", name="Bring back 2")).to_be_visible()
+        expect(page.locator("body")).not_to_contain_text("No label looks wrong")
+
+    def test_undo_returns_to_the_view_of_the_action(self, run, serve, visit):
+        page = visit(serve(run))
+        find(page, "u0-00")
+        press(page, "2")
+        go(page, "Label next")
+        press(page, "u")
+        ready(page, "u0-00")
+        expect(tile(page, "u0-00.png")).to_contain_class("ticked")
+
     def test_a_deleted_file_spoils_only_its_own_tile(self, run, serve, visit):
         page = visit(serve(run))
         (run.parent / "photos" / RED / "wrong0.png").unlink()
@@ -231,6 +247,13 @@ class TestSeveralLabels:
             "0.png": "blue;green",
         }
 
+    def test_a_dropped_image_comes_back_with_its_labels(self, sets, serve, visit):
+        page = visit(serve(sets))
+        point_at(page, "1.png")
+        press(page, "d", "1")
+        written(page)
+        assert on_disk(sets) == {"1.png": "blue;green;red"}
+
     def test_each_label_has_a_count_and_a_view(self, sets, serve, visit, tmp_path):
         page = visit(serve(sets))
         expect(page.locator("#classes .count")).to_have_text(
@@ -278,6 +301,12 @@ class TestVotes:
         )
         tile(page, "0.png").get_by_role("button", name="Large view").click()
         expect(page.locator("#votes :is(dt, dd)")).to_have_text(["Ann", RED, "Ben", GREEN, "Cleo", GREEN])
+
+    def test_a_merge_ends_the_disputes_between_those_classes(self, crowd, serve, visit):
+        page = visit(serve(crowd))
+        merge(page, RED, GREEN)
+        go(page, "Disputed")
+        assert sorted(names(page.locator(".tile"))) == ["1.png", "2.png"]
 
     def test_an_annotators_record_outlasts_the_settling_of_their_mistakes(self, crowd, serve, visit):
         page = visit(serve(crowd))

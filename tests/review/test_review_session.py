@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from support import fitting
 from support.fitting import fill
 from support.reviewing import BLUE, GREEN, RED, full_disk, on_disk
 
@@ -280,7 +281,7 @@ def test_bad_requests_get_one_message_and_change_nothing(run, served):
     with served(run) as (_, tab, _):
         good = tab.tile("wrong0.png") | {"label": [2], "suggested": None}
         refusals = {
-            "has been deleted": tab.post("answer", answers=[good, good | {"label": [7]}]),
+            "no such class": tab.post("answer", answers=[good, good | {"label": [7]}]),
             "exactly one class": tab.post("answer", answers=[good | {"label": [0, 1]}]),
             "Merge it into another": tab.post("delete", number=0),
             "no image number 9999": tab.post("answer", answers=[good | {"id": 9999}]),
@@ -296,6 +297,64 @@ def test_bad_requests_get_one_message_and_change_nothing(run, served):
         for words, reply in refusals.items():
             assert (reply.status_code, words in reply.json["error"]) == (400, True), reply.json
         assert not tab.state()["unsaved"]
+
+
+def test_an_answered_image_is_not_skipped_and_a_copy_stays_if_the_kept_file_has_gone(run, served):
+    with served(run) as (_, tab, _):
+        tab.answer("u0-00.png", "drop", "next")
+        assert list(tab.answer("u0-00.png", "skip", "next").json["refused"].values()) == [
+            "Not skipped, as it has an answer"
+        ]
+        kept, copy = tab.tiles("duplicates").values()
+        (run.parent / "photos" / kept["name"]).unlink()
+        assert tab.answer(copy, "drop", "duplicates", keeps=kept["id"]).json["refused"]
+        assert (on_disk(run), tab.tiles("skipped")) == ({"u0-00.png": "drop"}, {})
+
+
+def test_an_image_that_comes_back_after_a_save_is_predicted_again(run, served):
+    with served(run) as (session, tab, _):
+        tab.answer("u1-00.png", "drop")
+        tab.post("save")
+        session.settle()
+        tab.undo()
+        session.settle()
+        assert tab.tile("u1-00.png")["suggested"] == GREEN
+
+
+def test_a_class_that_is_gone_blocks_no_undo_and_can_still_be_given(run, served):
+    with served(run) as (_, tab, _):
+        tab.merge(RED, GREEN)
+        tab.create(RED)
+        tab.answer("u0-00.png", RED)
+        gone = tab.numbers()[RED]
+        assert [tab.undo().status_code for _ in range(3)] == [200] * 3
+        assert tab.classes() == {RED: 21, GREEN: 20, BLUE: 22}
+        assert tab.answer("u0-00.png", [gone]).json["refused"] == {}
+
+
+def test_a_save_during_a_save_follows_it(run, served, monkeypatch):
+    started, may_go, save = threading.Event(), threading.Event(), Project.save
+    monkeypatch.setattr(Project, "save", lambda *given: (started.set(), may_go.wait(60), save(*given)))
+    with served(run) as (session, tab, _):
+        tab.post("save")
+        started.wait(60)
+        tab.answer("u2-05.png", BLUE)
+        tab.post("save")
+        may_go.set()
+        session.settle()
+    assert on_disk(run, "corrections.csv") == {"u2-05.png": BLUE}
+
+
+def test_test_images_follow_swapped_names_and_are_no_evidence_for_stopping(run, served, fitted, tmp_path):
+    for number, name in enumerate([RED, GREEN, BLUE]):
+        fitting.save(tmp_path / "test" / name / f"t{number}.png", name, 2000 + number)
+    with served(out := fitted(run.parent / "unsorted", test=tmp_path / "test")) as (_, tab, _):
+        for old, new in ((RED, "spare"), (BLUE, RED), ("spare", BLUE)):
+            tab.rename(old, new)
+        tab.answer("t1.png", RED, "suspects")
+    with served(out) as (session, tab, _):
+        assert [tab.tile(f"t{number}.png")["label"] for number in range(3)] == [BLUE, RED, RED]
+        assert not session._answering.standing.overruled
 
 
 def test_a_failed_refit_is_told_and_the_review_goes_on(run, served, monkeypatch):
@@ -329,5 +388,6 @@ def test_the_verdict_follows_the_evidence(answers, one_change_in, gain, kind):
     overruled = [image % one_change_in == 0 for image in range(answers)]
     estimates, left = {count: 70 + gain * count for count in range(answers + 1)}, Left(images=1000, to_label=500)
     assert verdict(overruled, estimates, left).kind == kind
+    assert verdict(overruled, estimates, Left(images=1000, audit="leaks")).queue == "leaks"
     assert verdict(overruled, estimates, left._replace(unknown=8, look_alikes=8)).kind == "unknown"
     assert verdict(overruled, estimates, left._replace(unknown=400)).kind not in ("level", "done")

@@ -9,13 +9,15 @@ import { pick } from "./picker.js";
 import { inTurn, post, Refused } from "./server.js";
 import { announce, dismiss, tell, warn } from "./toast.js";
 import { isViewing, step } from "./viewer.js";
+import { addressOf, viewAt } from "./views.js";
 
 const SKIP = "skip";
 let accepting = false;
 
 const targets = () => (selected().length && !isViewing() ? selected() : [model.current].filter(Boolean));
-const ownOf = (tile) => (isClasses(statusOf(tile).label) ? statusOf(tile).label : []);
-export const sharedClasses = (tiles) => ownOf(tiles[0]).filter((number) => tiles.every((tile) => ownOf(tile).includes(number)));
+const ownOf = (tile) => [statusOf(tile).label, statusOf(tile).beforeDrop].find(isClasses) ?? [];
+const has = (tile, number) => statusOf(tile).label !== DROP && ownOf(tile).includes(number);
+export const sharedClasses = (tiles) => ownOf(tiles[0]).filter((number) => tiles.every((tile) => has(tile, number)));
 
 export const give = (label, tiles = targets()) => act(tiles, () => label);
 
@@ -78,11 +80,11 @@ async function send(tiles, labelOf, newClass) {
   return inTurn(async () => {
     try {
       const answers = tiles.map((tile) => answerFor(tile, labelOf(tile))).filter(({ label }) => label !== undefined);
-      const { refused } = await post("answer", { answers, queue: view.queue, page: page.id, new_class: newClass }).catch((error) => {
+      const { refused } = await post("answer", { answers, queue: view.queue, view: addressOf(view), page: page.id, new_class: newClass }).catch((error) => {
         throw error instanceof Refused ? new Refused(`that answer was not recorded: ${error.message}`) : error;
       });
-      await refresh();
       if ($("toast").className === "problem") dismiss();
+      await refresh();
       announce(`${counted(answers.length, "answer")} written.`);
       return noteRefusals(tiles, refused);
     } finally {
@@ -128,14 +130,12 @@ export async function accept() {
 
 export function undo() {
   return inTurn(async () => {
-    const { images, refused, queue, page } = await post("undo", { entry: model.state.undo });
+    const { images, refused, view, page } = await post("undo", { entry: model.state.undo });
     const here = () => tilesOf().filter((tile) => images.includes(tile.id));
-    if (images.length && here().length === images.length && queue === model.view.queue) await refresh();
-    else if (page) await show(queue === model.view.queue || !isQueue(queue) ? model.view : { queue }, page);
-    else await open(images.length && queue ? { queue } : model.view);
+    const home = view && images.length ? viewAt(view) : model.view;
+    if (images.length && here().length === images.length && view === addressOf(model.view)) await refresh();
+    else await (page && view ? show(home, page) : open(home));
     if (here().length === 1) setCurrent(here()[0]);
     if (noteRefusals(here(), refused)) tell(images.length ? `Undone for ${counted(images.length, "image")}.` : "The classes are as they were.");
   });
 }
-
-const isQueue = (queue) => Object.hasOwn(model.state.counts, queue);

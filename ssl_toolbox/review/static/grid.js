@@ -123,7 +123,9 @@ function groupNode(group) {
   const onclick = ({ target }) => {
     if (!target.matches("button")) return;
     setCurrent(tiles[0], true, false);
-    target.matches(".make") ? commands.choose(tiles.filter((tile) => isUndecided(tile) && tile.seen && !tile.missing)) : selectGroup(group);
+    if (!target.matches(".make")) return selectGroup(group);
+    const chosen = tiles.filter((tile) => tile.selected);
+    commands.choose(chosen.length ? chosen : tiles.filter((tile) => isUndecided(tile) && tile.seen && !tile.missing));
   };
   const attributes = { role: "group", "data-label": label && JSON.stringify(label) };
   group.node = el(`section.group.${kind}`, attributes, el("header", { onclick }), tiles.map(wired));

@@ -9,7 +9,7 @@ import { get, pause, Refused, tab } from "./server.js";
 import { drawSidebar } from "./sidebar.js";
 import { sentence, tell, warn } from "./toast.js";
 import { drawViewer } from "./viewer.js";
-import { addressOf, drawBar, drawFrame } from "./views.js";
+import { addressOf, drawBar, drawFrame, viewAt } from "./views.js";
 import { VIEWS } from "./words.js";
 
 const WITHOUT_GRID = { map: loadMap, annotators: () => ({ groups: [] }) };
@@ -27,7 +27,7 @@ export function draw() {
 
 /** The view in the address, or else the first queue with work in it. */
 export function openAddress() {
-  const asked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const asked = viewAt(location.hash);
   if (asked.queue === "class") return open({ part: "given", order: "doubtful", ...asked }, { orElse: !asked.part });
   return open(Object.hasOwn(VIEWS, asked.queue) ? asked : firstWithWork()).catch((error) => {
     if (model.view || !(error instanceof Refused)) throw error;
@@ -74,7 +74,8 @@ export async function show(view, page, request) {
   await refresh(page);
   if (request !== latestPage) return;
   for (const group of page.groups) for (const tile of group.tiles) tile.group = group;
-  Object.assign(model, { view, page: Object.assign(page, { id: crypto.randomUUID().slice(0, 8) }), selecting: false });
+  const id = crypto.randomUUID().slice(0, 8);
+  Object.assign(model, { view, page: Object.assign(page, { id, skipped: model.state.skipped[view.queue] }), selecting: false });
   history.replaceState(null, "", addressOf(view));
   if (view.queue !== "search" && document.activeElement !== $("search")) $("search").value = "";
   buildGrid(draw);

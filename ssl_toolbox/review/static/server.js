@@ -21,7 +21,7 @@ export function post(path, body = {}) {
   return request(`api/${path}`, { method: "POST", headers, body: JSON.stringify({ tab, ...body }) });
 }
 
-/** Actions go one at a time and in order, however fast the keys come. The caller's promise is its own, so a refusal is told. */
+/** Actions go one at a time and in order. It is async so that a refusal reaches the page's handler, though `last` catches it. */
 export async function inTurn(action) {
   traffic.actions++;
   commands.draw();

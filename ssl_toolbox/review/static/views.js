@@ -7,6 +7,7 @@ import { isTicked, isWork, leftOver, model, proposalOf, selected, tilesOf, unsee
 import { HINTS, PARTS, VIEWS } from "./words.js";
 
 export const addressOf = (view) => `#${new URLSearchParams(view)}`;
+export const viewAt = (address) => Object.fromEntries(new URLSearchParams(address.slice(1)));
 
 export function drawFrame() {
   const { view, page } = model;
@@ -14,7 +15,7 @@ export function drawFrame() {
   const words = { ...VIEWS[view.queue], ...ownWords(view, tiles) };
   const isEmpty = !tiles.length && (page.waiting || !["map", "annotators"].includes(view.queue));
   patch($("title"), words.title, tiles.length > 0 && !page.undone && el("span.count", {}, extent(tiles.length)));
-  $("hint").textContent = page.undone ? HINTS.undone : isEmpty ? "" : words.hint;
+  $("hint").textContent = page.undone ? HINTS.undone : isEmpty ? "" : words.hint + (model.state.multiLabel && tiles.length ? HINTS.toggles : "");
   patch($("tools"), toolsOf(view), tiles.length > 0 && unskipping(), !isWork() && pager(tiles.length));
   $("atlas").hidden = view.queue !== "map" || isEmpty;
   $("scroller").hidden = $("bar").hidden = !$("atlas").hidden;
@@ -38,7 +39,8 @@ function ownWords(view, tiles) {
       return { title: name(view.text), hint: record + VIEWS.annotator.hint };
     }
     case "suspects":
-      return tiles.some((tile) => tile.suspect) ? {} : { hint: `${HINTS.unflagged} ${errorsLeft}`, empty: [VIEWS.suspects.empty[0], errorsLeft] };
+      if (tiles.some((tile) => tile.suspect)) return {};
+      return { hint: `${model.page.skipped ? HINTS.skipped : HINTS.noSuspects} ${HINTS.unflagged} ${errorsLeft}`, empty: [VIEWS.suspects.empty[0], errorsLeft] };
     case "next":
       return tiles.some((tile) => tile.byNames) ? { hint: HINTS.byNames } : tiles.some((tile) => tile.suggested) ? {} : { hint: HINTS.first };
   }
@@ -71,7 +73,7 @@ function toolsOf(view) {
 
 function unskipping() {
   const { queue } = model.view;
-  const count = queue === "skipped" ? model.state.counts.skipped : !tilesOf().length && model.state.skipped[queue];
+  const count = queue === "skipped" ? model.state.counts.skipped : (model.page.skipped || !tilesOf().length) && model.state.skipped[queue];
   return count > 0 && el("button", { "data-do": "unskip" }, `Bring back ${number(count)} skipped`);
 }
 

@@ -71,7 +71,10 @@ export const PARTS = {
 
 export const HINTS = {
   first: "A varied first batch. Select the images of one kind and give them a class, creating it as you go.",
-  unflagged: "No label looks wrong. These are the least sure, grouped by their own label, and accepting confirms it.",
+  noSuspects: "No label looks wrong.",
+  skipped: "The other suspects are skipped.",
+  toggles: " A key starts from the image's own labels, not from the suggestion.",
+  unflagged: "These are the least sure, grouped by their own label, and accepting confirms it.",
   byNames: "Some predictions are model-labelled from the class names. None counts until you accept it.",
   undone: "These are back as they were before.",
 };
