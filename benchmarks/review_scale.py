@@ -33,15 +33,15 @@ BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networ
 
 TIMED = """async ([key, view]) => {
   const grid = document.getElementById("grid"), first = grid.querySelector(".tile");
-  while (key && !grid.querySelector(".tile.ticked")) await new Promise(requestAnimationFrame);
+  if (key) await new Promise((resolve) => setTimeout(resolve, 400)); // until the images count as seen
   const started = performance.now();
-  const tile = [...grid.querySelectorAll(".tile.ticked")].at(-1), isAnswer = key === "1";
+  const tile = [...grid.querySelectorAll(".tile:not(.changed)")].at(-1), isAnswer = key === "1";
   const isLoaded = () => grid.ariaBusy === "false" && [...grid.querySelectorAll("img")].every((each) => each.complete);
   const isDone = () => (isAnswer ? tile.matches(".changed") : grid.querySelector(".tile") !== first && isLoaded());
   if (isAnswer) tile.dispatchEvent(new PointerEvent("pointermove", { movementX: 1 }));
   if (key) document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
   else location.hash = view;
-  while (!isDone()) await new Promise(requestAnimationFrame);
+  while (!isDone() && performance.now() < started + 30_000) await new Promise(requestAnimationFrame);
   return (performance.now() - started) / 1000;
 }"""
 
@@ -81,7 +81,7 @@ def make_run(home: Path, count: int) -> None:
     ssl_toolbox.fit(home / "photos", home / "fitted", image_size=IMAGE_SIZE)
 
 
-def measure(page: Page) -> dict[str, list[float]]:
+def measure(page: Page, picture: Path | None) -> dict[str, list[float]]:
     seconds = defaultdict(list)
 
     def is_refitting() -> bool:
@@ -98,8 +98,11 @@ def measure(page: Page) -> dict[str, list[float]]:
     seconds["laying out the map, once"].append(page.evaluate(MAP_OPENED))
     for _ in range(ROUNDS):
         rest()
-        timed("opening a page", view=VIEWS[-1])
+        page.evaluate("location.hash = 'queue=dropped'")
+        page.wait_for_selector("#atlas", state="hidden")
         seconds["opening the map"].append(page.evaluate(MAP_OPENED))
+        if picture:
+            page.screenshot(path=picture)
         for zoom in ("whole map", "zoomed in 5 times"):
             seconds[f"a frame of panning, {zoom}"] += page.evaluate(PANNED)
             for _ in range(4):
@@ -124,6 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="make the data there, or use what is there")
+    parser.add_argument("--picture", type=Path, metavar="PNG", help="save a screenshot of the map")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         home = options.keep or Path(scratch)
@@ -139,10 +143,10 @@ def main() -> None:
                 address = server.stdout.readline().split()[-1]
                 print(f"start-up: {time.perf_counter() - started:.0f} s")
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-                page = browser.new_page(viewport={"width": 1440, "height": 1000})
+                page = browser.new_page(viewport={"width": 1920, "height": 1200})
                 page.goto(address)
                 page.wait_for_selector(".tile")
-                for name, seconds in sorted(measure(page).items()):
+                for name, seconds in sorted(measure(page, options.picture).items()):
                     print(f"{name}: median {np.median(seconds):.3f} s, slowest {max(seconds):.3f} s of {len(seconds)}")
             finally:
                 server.terminate()

@@ -13,7 +13,7 @@ from ssl_toolbox.review.predictions import PAGE
 from ssl_toolbox.review.queues import Queue, Queues, View
 from ssl_toolbox.review.standing import Label
 
-PLAUSIBLE = 1 / 3  # a less likely suggestion is shown, but not ticked
+PLAUSIBLE = 0.2  # a less likely suggestion is shown, but not ticked
 _NEIGHBORS, _GROUPS_OF_UNKNOWN = 6, 3
 
 Json = dict[str, Any]

@@ -24,7 +24,7 @@ class Standing:
         unsaved, is_due: mark the answers that the saved round lacks, and tell whether it lacks anything.
         revisions: the latest entry about each picture. A tab that saw another is out of date.
         skipped: the queues in which an image is set aside.
-        overruled: for each image that the model asked about, oldest first, whether the person found it wrong.
+        changed: for each image that the model asked about, oldest first, whether its label or prediction fell.
         estimates: the accuracy that the page showed, after so many of those.
     """
 
@@ -54,7 +54,7 @@ class Standing:
             for row in self._copies_of.get(key, {}).values():
                 self.revisions[row] = number
         self.skipped: dict[int, set[str]] = {}
-        self.overruled: dict[int, bool] = {}
+        self.changed: dict[int, bool] = {}
         self.estimates: dict[int, float] = {}
         for _, entry in log.standing():
             self._follow(entry, project)
@@ -92,7 +92,7 @@ class Standing:
     def _follow(self, entry: dict, project: Project) -> None:
         answers = self.rows_of(entry.get("answers", []))
         if "estimate" in entry:
-            self.estimates[len(self.overruled)] = entry["estimate"]
+            self.estimates[len(self.changed)] = entry["estimate"]
         for row in [*answers, *self.rows_of(entry.get("unskipped", []))]:
             self.skipped.pop(row, None)
         for row, shown in self.rows_of(entry.get("shown", [])).items():
@@ -100,8 +100,8 @@ class Standing:
                 self.skipped.setdefault(row, set()).add(entry["queue"])
             is_asked = entry["queue"] in ASKING and self.is_training[row]
             if row in answers and answers[row]["label"] is None:
-                self.overruled.pop(row, None)
+                self.changed.pop(row, None)
             elif is_asked and (row in answers or project.inventory.given[row] is None):  # a skip rejects a prediction
                 given = None if project.collection.records[row].votes else project.inventory.given[row]
                 expected = shown["suggested"] if given is None else given
-                self.overruled[row] = row not in answers or self.today(answers[row]["label"]) != self.today(expected)
+                self.changed[row] = row not in answers or self.today(answers[row]["label"]) != self.today(expected)

@@ -42,20 +42,20 @@ def trend(estimates: dict[int, float]) -> list[tuple[int, float]]:
     return sorted(estimates.items(), reverse=True)[:: len(estimates) // _DRAWN_POINTS + 1][::-1]
 
 
-def verdict(overruled: list[bool], estimates: dict[int, float], left: Left, errors_left: str = "") -> Verdict:
-    """From whether each answer so far found the model wrong, and the accuracy that was estimated after so many."""
+def verdict(changed: list[bool], estimates: dict[int, float], left: Left, errors_left: str = "") -> Verdict:
+    """From whether each answer so far changed a label or a prediction, and the accuracy that was estimated after so many."""
 
     def gain_over(answers: int) -> float | None:
-        before = [value for count, value in sorted(estimates.items()) if count <= len(overruled) - answers]
+        before = [value for count, value in sorted(estimates.items()) if count <= len(changed) - answers]
         return estimates[max(estimates)] - before[-1] if before else None
 
     if left.look_alikes >= _KIND:
         grounds = f"{left.look_alikes:,} images look alike, and fit none of your classes."
         return Verdict("unknown", "A class may be missing", grounds, "unknown")
-    recent, onward = overruled[-_RECENT:], "suspects" if left.suspects else "disputed" if left.disputed else "next"
+    recent, onward = changed[-_RECENT:], "suspects" if left.suspects else "disputed" if left.disputed else "next"
     remain = f" Suspect labels remain: {left.suspects:,}." * bool(left.suspects)
     remain += f" Skipped images: {left.skipped:,}." * bool(left.skipped)
-    corrections = f"{sum(recent)} of your last {len(recent)} answers overruled the model"
+    corrections = f"{sum(recent)} of your last {len(recent)} answers changed a label or a prediction"
     if not (left.suspects or left.disputed or left.to_label):
         nothing = f"No label looks wrong, and no image is waiting for one. {errors_left}"
         stop = Verdict("done", "Nothing left to ask", nothing)

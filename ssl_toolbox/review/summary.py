@@ -25,11 +25,11 @@ def summary_of(queues: Queues) -> Json:
         look_alikes=max(map(len, queues.look_alikes), default=0),
         skipped=sum(not own.isdisjoint(ASKING) for own in standing.skipped.values()),
     )
-    estimates = {count: value for count, value in standing.estimates.items() if count < len(standing.overruled)}
-    estimates |= {len(standing.overruled): model.estimate.value} if model.estimate else {}
+    estimates = {count: value for count, value in standing.estimates.items() if count < len(standing.changed)}
+    estimates |= {len(standing.changed): model.estimate.value} if model.estimate else {}
     advice = Verdict("early", "No model yet", "It starts to learn once two classes have an image.", "next")
     if model.has_model:
-        advice = verdict(list(standing.overruled.values()), estimates, left, errors)
+        advice = verdict(list(standing.changed.values()), estimates, left, errors)
     ranked = {each.name: each._asdict() for each in model.annotators}
     return {
         "version": standing.version,

@@ -354,7 +354,7 @@ def test_test_images_follow_swapped_names_and_are_no_evidence_for_stopping(run, 
         tab.answer("t1.png", RED, "suspects")
     with served(out) as (session, tab, _):
         assert [tab.tile(f"t{number}.png")["label"] for number in range(3)] == [BLUE, RED, RED]
-        assert not session._answering.standing.overruled
+        assert not session._answering.standing.changed
 
 
 def test_a_failed_refit_is_told_and_the_review_goes_on(run, served, monkeypatch):
@@ -385,9 +385,9 @@ def test_folders_that_cannot_be_reviewed_are_refused(run, tmp_path):
     [(29, 1, 0.1, "early"), (150, 3, 0.1, "paying"), (150, 3, 0.001, "level"), (150, 20, 0.1, "done")],
 )
 def test_the_verdict_follows_the_evidence(answers, one_change_in, gain, kind):
-    overruled = [image % one_change_in == 0 for image in range(answers)]
+    changed = [image % one_change_in == 0 for image in range(answers)]
     estimates, left = {count: 70 + gain * count for count in range(answers + 1)}, Left(images=1000, to_label=500)
-    assert verdict(overruled, estimates, left).kind == kind
-    assert verdict(overruled, estimates, Left(images=1000, audit="leaks")).queue == "leaks"
-    assert verdict(overruled, estimates, left._replace(unknown=8, look_alikes=8)).kind == "unknown"
-    assert verdict(overruled, estimates, left._replace(unknown=400)).kind not in ("level", "done")
+    assert verdict(changed, estimates, left).kind == kind
+    assert verdict(changed, estimates, Left(images=1000, audit="leaks")).queue == "leaks"
+    assert verdict(changed, estimates, left._replace(unknown=8, look_alikes=8)).kind == "unknown"
+    assert verdict(changed, estimates, left._replace(unknown=400)).kind not in ("level", "done")

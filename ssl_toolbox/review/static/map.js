@@ -73,7 +73,9 @@ function colour() {
   const rank = (point) => (isOut(point) ? -1 : faint ? Number(!faint(point)) : kinds[point]);
   const ranks = Int32Array.from(kinds, (_, point) => rank(point));
   const order = kinds.map((_, point) => point).sort((one, other) => ranks[one] - ranks[other]);
-  scheme = { legend, note, shades, colours, bytes: bytesOf(colours), order, names: namesOn(legend, kinds) };
+  const bytes = bytesOf(colours);
+  const inOrder = [points.x, points.y, shades.map((shade) => bytes[shade])].map((column) => order.map((point) => column[point]));
+  scheme = { legend, note, shades, colours, order, inOrder, spare: order.slice(), names: namesOn(legend, kinds) };
   repaint();
 }
 
@@ -101,29 +103,29 @@ function paint() {
   if (pixels?.width !== Math.round(ratio * width) || pixels.height !== Math.round(ratio * height)) {
     pixels = new ImageData((canvas.width = Math.round(ratio * width)), (canvas.height = Math.round(ratio * height)));
   }
-  const [[left, top], [right, bottom], { x, y }] = [placeAt(0, 0), placeAt(width, height), points];
-  const inSight = scheme.order.filter((point) => x[point] > left && x[point] < right && y[point] > top && y[point] < bottom);
+  const [[left, top], [right, bottom], [x, y, bytes]] = [placeAt(0, 0), placeAt(width, height), scheme.inOrder];
+  let count = 0;
+  for (let n = 0; n < x.length; n++) if (x[n] > left && x[n] < right && y[n] > top && y[n] < bottom) scheme.spare[count++] = n;
+  const inSight = scheme.spare.subarray(0, count); // positions in the order
   context.setTransform(ratio, 0, 0, ratio, 0, 0);
-  if (inSight.length > MOST_DISCS) {
-    const [buffer, size] = [new Uint32Array(pixels.data.buffer).fill(0), Math.round(ratio * (inSight.length > 4 * MOST_DISCS ? 2 : 3))];
-    for (const point of inSight) {
-      const column = Math.min((ratio * scale * (x[point] - left)) | 0, pixels.width - size);
-      const start = ((ratio * scale * (y[point] - top)) | 0) * pixels.width + column;
-      const bytes = scheme.bytes[scheme.shades[point]];
-      for (let down = 0; down < size; down++) for (let across = 0; across < size; across++) buffer[start + down * pixels.width + across] = bytes;
+  if (count > MOST_DISCS) {
+    const [buffer, across, size] = [new Uint32Array(pixels.data.buffer).fill(0), pixels.width, Math.round(ratio * (count > 4 * MOST_DISCS ? 2 : 3))];
+    for (const n of inSight) {
+      const start = ((ratio * scale * (y[n] - top)) | 0) * across + Math.min((ratio * scale * (x[n] - left)) | 0, across - size);
+      for (let row = 0; row < size; row++) for (let column = 0; column < size; column++) buffer[start + row * across + column] = bytes[n];
     }
     context.putImageData(pixels, 0, 0);
   } else {
     context.clearRect(0, 0, width, height);
-    for (const point of inSight) {
-      context.fillStyle = scheme.colours[scheme.shades[point]];
+    for (const n of inSight) {
+      context.fillStyle = scheme.colours[scheme.shades[scheme.order[n]]];
       context.beginPath();
-      context.arc(scale * (x[point] - left), scale * (y[point] - top), inSight.length > 1500 ? 2.6 : 4, 0, 7);
+      context.arc(scale * (x[n] - left), scale * (y[n] - top), count > 1500 ? 2.6 : 4, 0, 7);
       context.fill();
     }
   }
   const onScreen = (across, down) => [scale * (across - left), scale * (down - top)];
-  if (camera.zoom > PICTURES.leastZoom && inSight.length <= PICTURES.mostPoints) paintPictures(inSight, onScreen);
+  if (camera.zoom > PICTURES.leastZoom && count <= PICTURES.mostPoints) paintPictures(inSight.map((n) => scheme.order[n]), onScreen);
   else paintNames(onScreen);
   if (lasso) paintLasso();
 }

@@ -18,7 +18,7 @@ export const COLOURINGS = {
     const sizes = new Map(model.state.classes.map((each) => [each.number, each.count]));
     const shownAs = (set) => (set.includes(numbers[only]) ? numbers[only] : set.toSorted((one, other) => sizes.get(one) - sizes.get(other))[0]);
     const kinds = sets.map((set) => numbers.indexOf(shownAs(set))); // of several labels, the rarest
-    const legend = numbers.map((number, position) => ({ text: textOf([number]), colour: `oklch(0.63 0.16 ${hueOf(number)})`, hidden: position >= LISTED, named: numbers.length <= LISTED }));
+    const legend = numbers.map((number, position) => ({ text: textOf([number]), colour: `oklch(${[0.63, 0.7, 0.52][number % 3]} 0.16 ${hueOf(number)})`, hidden: position >= LISTED, named: numbers.length <= LISTED }));
     const kindOf = (point) => (kinds[codes[point]] >= 0 ? kinds[codes[point]] : numbers.length);
     return { legend: [...legend, { text: "No class", colour: GREY }], kindOf, faint: (point) => !splits[point], note: "Pale points are predictions." };
   },
