@@ -43,7 +43,8 @@ export const key = (text) => text && el("kbd", { "aria-hidden": "true" }, text);
 
 /** A name that may be cut short. Its end stays, as that may be all that tells it from the next. */
 export function clipped(text) {
-  const [, head, tail = ""] = plain(text).match(/^(.{6,}?)([ _-][^ _-]{1,9}|[!-~]{5})$/su) ?? [text, plain(text)];
+  const ends = [/^(.{6,})([ _-][^ _-]{1,9}|[A-Z][a-z]{1,9})$/su, /^(.{9,})([!-~]{5})$/su, /^(.*)()$/su];
+  const [, head, tail] = ends.map((end) => plain(text).match(end)).find(Boolean);
   return el("bdi.clipped", { title: plain(text) }, el("span.clip", {}, head), tail);
 }
 

@@ -25,7 +25,7 @@ export const VIEWS = {
   },
   duplicates: {
     title: "Duplicates",
-    hint: "Accepting keeps one image of each group and drops the ticked copies. To keep another, give it a label.",
+    hint: "Accepting keeps one image of each group and drops the ticked copies. To keep another instead, give it a label.",
     empty: ["No duplicates to settle", "Near-identical images would appear here, with conflicting labels first."],
   },
   tests: {
