@@ -1,7 +1,7 @@
 """The page's requests, each a call of the session."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from flask import Flask, Response, abort, request, send_from_directory
 from pydantic import BaseModel, Field, ValidationError
@@ -72,17 +72,29 @@ def application(session: Session) -> Flask:
     def answer() -> Json:
         return {"refused": session.answer(Batch.model_validate(request.get_json()))}
 
-    @app.post("/api/<any(undo, unskip, rename, merge, delete, save):action>")
-    def act(action: str) -> Json:
+    @app.post("/api/undo")
+    def undo() -> Json:
         asked = _Request.model_validate(request.get_json())
-        if action == "undo":
-            return session.undo(asked.tab, asked.entry)
-        if action == "save":
-            session.save()
-            return {}
-        arguments = {"unskip": [asked.queue], "rename": [asked.number, asked.name], "merge": [asked.number, asked.into]}
+        return session.undo(asked.tab, asked.entry)
+
+    @app.post("/api/save")
+    def save() -> Json:
+        session.save()
+        return {}
+
+    @app.post("/api/<any(unskip, rename, merge, delete):action>")
+    def change(action: str) -> Json:
+        asked = _Request.model_validate(request.get_json())
         with session.changing() as answering:
-            getattr(answering, action)(asked.tab, *cast(list, arguments.get(action, [asked.number])))
+            match action:
+                case "unskip":
+                    answering.unskip(asked.tab, asked.queue)
+                case "rename":
+                    answering.rename(asked.tab, asked.number, asked.name)
+                case "merge":
+                    answering.merge(asked.tab, asked.number, asked.into)
+                case "delete":
+                    answering.delete(asked.tab, asked.number)
         return {}
 
     @app.errorhandler(UserError)

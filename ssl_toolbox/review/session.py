@@ -60,10 +60,8 @@ class Session:
         # Images that have been dropped since the last round stay in its feature index, which is slow to compute.
         self._rows = np.flatnonzero((labels.codes >= NO_LABEL) | (saved.scored if saved else False))
         result = project.tuned(project.solve(labels, self._rows))
-        self.likeness, self._search = (
-            Likeness(result, project.out / folder.CACHE / "map.npz"),
-            Search(project.collection.paths),
-        )
+        self.likeness = Likeness(result, project.out / folder.CACHE / "map.npz")
+        self._search = Search(project.collection.paths)
         self._audited = Audited.of(result)
         self._show(result, self._answering.standing)
         self._changes = self._fitted = self._saves = self._saves_asked = self._stamp = 0

@@ -43,7 +43,7 @@ def trend(estimates: dict[int, float]) -> list[tuple[int, float]]:
 
 
 def verdict(changed: list[bool], estimates: dict[int, float], left: Left, errors_left: str = "") -> Verdict:
-    """From whether each answer so far changed a label or a prediction, and the accuracy that was estimated after so many."""
+    """From whether each answer changed a label or a prediction, and the accuracy estimated after so many."""
 
     def gain_over(answers: int) -> float | None:
         before = [value for count, value in sorted(estimates.items()) if count <= len(changed) - answers]

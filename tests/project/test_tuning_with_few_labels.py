@@ -142,6 +142,7 @@ def test_the_review_page_predicts_with_the_tuned_features_and_estimates_without(
         assert np.array_equal(shown.likeliest, saved.predictions)
         assert shown.confidence == pytest.approx(saved.confidence, abs=1e-3)
         assert shown.estimate == session.project.solve().solution.estimate.accuracy
+        assert session.heat_map(Image.open(session.path_of(0)).convert("RGB")).size == (224, 224)
 
 
 @pytest.mark.usefixtures("always_kept")
