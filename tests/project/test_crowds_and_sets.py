@@ -62,7 +62,7 @@ def test_several_labels_an_image_from_the_list_to_the_model(channels, options, t
     result = fit(channels / "list.csv", out, multi_label=True, corrections=out / "label_issues.csv", **options)
     assert (result.findings.issues, result.metrics["class_counts"]) == ([], {"blue": 56, "green": 56, "red": 56})
     assert result.findings.rounds[0].labels == 98
-    assert export_data(out, tmp_path / "data", layout="huggingface") == dict.fromkeys(sets, 14)
+    assert export_data(out, tmp_path / "data", layout="huggingface") == {"blue": 56, "green": 56, "red": 56}
     with pytest.raises(UserError, match="no one folder"):
         export_data(out, tmp_path / "folders")
 
