@@ -119,6 +119,14 @@ class TestWhatIsShownIsWhatIsStored:
         ready(page, "u0-00")
         expect(tile(page, "u0-00.png")).to_contain_class("ticked")
 
+    def test_a_mistake_in_a_review_file_stays_told(self, run, serve, visit):
+        page = visit(serve(run))
+        fitting.fill(run / "label_issues.csv", {"wrong0.png": "no such class"})
+        tile(page, "wrong1.png").get_by_role("button", name="Keep as").click()
+        expect(tile(page, "wrong1.png")).to_contain_class("changed")
+        written(page)
+        expect(page.locator("#toast", has_text="A review file was not read")).to_be_visible()
+
     def test_a_deleted_file_spoils_only_its_own_tile(self, run, serve, visit):
         page = visit(serve(run))
         (run.parent / "photos" / RED / "wrong0.png").unlink()
