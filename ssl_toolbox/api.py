@@ -70,12 +70,14 @@ from ssl_toolbox.project.data_export import export_data
 from ssl_toolbox.project.distilling.distill import distill
 from ssl_toolbox.project.fit import FitResult, fit
 from ssl_toolbox.review.server import review
-from ssl_toolbox.trainers import Needs, Part, Reweighter, RunInfo, Step, Sweep, Term, Trainer, build_trainer
+from ssl_toolbox.trainers import Debiaser, Needs, Part, Reweighter, RunInfo, Step, Sweep, Term, Trainer, build_trainer
 from ssl_toolbox.trainers.adamatch import AdaMatch
 from ssl_toolbox.trainers.ccssl import FixMatchCCSSL
 from ssl_toolbox.trainers.classifier import Classifier
 from ssl_toolbox.trainers.comatch import CoMatch, CoMatchCCSSL
 from ssl_toolbox.trainers.coteaching import CoTeaching
+from ssl_toolbox.trainers.dash import Dash
+from ssl_toolbox.trainers.defixmatch import DeFixMatch
 from ssl_toolbox.trainers.dividemix import DivideMix
 from ssl_toolbox.trainers.dop import DOPMining
 from ssl_toolbox.trainers.elr import ELR
@@ -91,8 +93,10 @@ from ssl_toolbox.trainers.mean_teacher import MeanTeacher
 from ssl_toolbox.trainers.mixmatch import MixMatch
 from ssl_toolbox.trainers.mutual_learning import MutualLearning
 from ssl_toolbox.trainers.parts.batch_statistics import frozen_statistics
+from ssl_toolbox.trainers.promix import ProMix
 from ssl_toolbox.trainers.propagation import Propagation
 from ssl_toolbox.trainers.pseudo_label import PseudoLabel
+from ssl_toolbox.trainers.remixmatch import ReMixMatch
 from ssl_toolbox.trainers.simmatch import SimMatch
 from ssl_toolbox.trainers.softmatch import SoftMatch
 from ssl_toolbox.trainers.sop import SOP
@@ -134,7 +138,10 @@ __all__ = [
     "ConfigError",
     "Counts",
     "DOPMining",
+    "Dash",
     "DataError",
+    "DeFixMatch",
+    "Debiaser",
     "DivideMix",
     "Evaluator",
     "FaceBank",
@@ -163,10 +170,12 @@ __all__ = [
     "Positive",
     "PositiveInt",
     "Predictor",
+    "ProMix",
     "Probability",
     "Propagation",
     "PseudoLabel",
     "RateSweep",
+    "ReMixMatch",
     "Result",
     "Reweighter",
     "RunFolderError",

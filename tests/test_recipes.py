@@ -34,6 +34,10 @@ def shrink(cfg, root):
         if (data.get("noise") or {}).get("type") == "file":
             torch.save({data["noise"]["key"]: labels[::-1].copy()}, root / "labels.pt")
             data["noise"]["path"] = str(root / "labels.pt")
+    elif data["type"] in ("Clothing1M", "WebVision"):
+        (formats.write_clothing1m if data["type"] == "Clothing1M" else formats.write_webvision)(root)
+        data.update(root=str(root), global_batch_size=4, num_workers=0, image_size=75)
+        cfg["model"].update(pretrained=False)
     elif data["type"] == "MedMNIST":
         formats.write_medmnist(root / "set.npz")
         data.update(file=str(root / "set.npz"), num_labeled=3)
@@ -47,7 +51,7 @@ def shrink(cfg, root):
         data.update(root=str(root), global_batch_size=1, num_workers=0)
     elif data.get("test_size"):
         formats.write_class_folders(root, ["a", "b"], per_class=5)
-        data.update(root=str(root), num_labeled=2)
+        data.update(root=str(root), num_labeled=2, test=None)
     elif data["type"] == "ImageFolder":
         for key, name in (("root", "seen"), ("test", "new")):
             folders = [f"{name}{n // 8}{'/' if data.get('nested') else '-'}{n % 8}" for n in range(40)]

@@ -12,7 +12,7 @@ from ssl_toolbox.cli.options import add_command
 
 FILLED_IN_BY_THE_RUN = {
     "datasets": {"seed"},
-    "noises": {"labels", "classes", "generator"},
+    "noises": {"labels", "classes", "generator", "inputs"},
     "samplers": {"labels", "batch_size", "seed", "repeats"},
     "models": {
         "num_classes",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssl_toolbox.core.inputs import Inputs, concatenate_padded, map_inputs
 from ssl_toolbox.core.precision import full_precision
 
 NO_LABEL = -1
@@ -19,14 +20,14 @@ class Batch:
     """Samples on the training device. It holds the labels that were given, never the hidden truth.
 
     Attributes:
-        views: one tensor per configured pipeline, each with a row per sample.
+        views: one tensor per configured pipeline, with a row per sample; or one dict of such tensors.
         labels: the given labels; `NO_LABEL` for unlabelled samples.
         indices: each sample's position in its split, for per-sample memories.
         extras: whatever else the data set provides, by name.
         split: "labeled", "unlabeled", "val" or "test".
     """
 
-    views: list[Tensor]
+    views: list[Inputs]
     labels: Tensor
     indices: Tensor
     extras: dict[str, Tensor] = field(default_factory=dict)
@@ -40,12 +41,16 @@ class Batch:
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         return Batch(
-            [torch.cat(views) for views in zip(*(batch.views for batch in batches), strict=True)],
+            [concatenate_padded(views) for views in zip(*(batch.views for batch in batches), strict=True)],
             torch.cat([batch.labels for batch in batches]),
             torch.cat([batch.indices for batch in batches]),
             {name: torch.cat([batch.extras[name] for batch in batches]) for name in batches[0].extras},
             batches[0].split,
         )
+
+    def views_as_rows(self) -> "Batch":
+        """A batch with one view, which lists the samples once for each of these views."""
+        return Batch.concatenate([replace(self, views=[view]) for view in self.views])
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -57,7 +62,7 @@ class Batch:
         """The batch with `function` applied to each of its tensors."""
         return replace(
             self,
-            views=[function(view) for view in self.views],
+            views=[map_inputs(function, view) for view in self.views],
             labels=function(self.labels),
             indices=function(self.indices),
             extras={name: function(extra) for name, extra in self.extras.items()},
@@ -97,12 +102,14 @@ class Scores:
     Attributes:
         losses: the criterion's value for each sample.
         keep: which samples the trainer selected to learn from, as a mask or as weights.
+        label_losses: for a reweighting of multi-label data, the loss of each label of each sample.
     """
 
     output: Output
     batch: Batch
     losses: Tensor
     keep: Tensor
+    label_losses: Tensor | None = None
 
     def kept_mean(self, values: Tensor) -> Tensor:
         """The mean of a value per sample over those kept."""

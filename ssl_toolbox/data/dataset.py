@@ -24,7 +24,7 @@ from ssl_toolbox.data.noise import add_noise
 from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.protocols import LongTail, with_unknown_classes
 from ssl_toolbox.data.renaming import renamed
-from ssl_toolbox.data.samples import Samples, Source, concatenate, is_known
+from ssl_toolbox.data.samples import Collate, Samples, Source, concatenate
 from ssl_toolbox.data.sources.pipelines import ImageFormat
 from ssl_toolbox.data.splits import balanced_split, covering_split, label_repeats, long_tail_mask, validation_mask
 from ssl_toolbox.data.tables.corrections import correct_samples
@@ -52,6 +52,7 @@ class DataSettings:
     rename_classes: dict[str, str] | None = None
     noise: Spec | None = None
     imbalance: Annotated[float, Field(ge=1)] | None = None
+    one_vs_rest: bool = False
     long_tail: dict[str, Any] | None = None
     unknown_classes: list[str | NonNegativeInt] | None = None
     labeled_pipelines: list[list[Spec]] | None = None
@@ -117,12 +118,25 @@ class Data:
     targets: Sequence[str] | None
     unscored: dict[str, int] = field(default_factory=dict)
     changed_labels: dict[str, int] = field(default_factory=dict)
+    collate: Collate | None = None
+
+    def pipelines_for(self, split: str) -> list[tuple[str, list[Spec]]]:
+        """Each view's key and transforms. Labelled samples borrow the strong views that they lack.
+
+        They do not borrow a source's defaults to go with a config's own pipeline, which may normalise otherwise.
+        """
+        own, strong = (
+            [(f"data.{name}_pipelines.{n}", each) for n, each in enumerate(getattr(self, f"{name}_pipelines"))]
+            for name in (split, "unlabeled")
+        )
+        is_alike = self.settings.unlabeled_pipelines or not self.settings.labeled_pipelines
+        return own + strong[len(own) :] if is_alike else own
 
     def loader(
         self, samples: Samples, pipelines: Sequence[tuple[str, Sequence[Spec]]], split: str, device: torch.device
     ) -> Loader:
         withheld = self.targets if split == "unlabeled" else None
-        return Loader(samples, pipelines, split, device, self.settings.num_workers, withheld or ())
+        return Loader(samples, pipelines, split, device, self.settings.num_workers, withheld or (), self.collate)
 
     def eval_loader(self, samples: Samples, split: str, device: torch.device) -> Loader:
         """Loads `samples` without augmentation."""
@@ -132,9 +146,7 @@ class Data:
 
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples):,} {name}" for name, samples in self.splits.items())
-        labeled = self.splits["labeled"]
-        differs = (labeled.truth != labeled.labels).reshape(len(labeled), -1).any(1)
-        wrong = float((is_known(labeled.truth) & differs).double().mean())
+        wrong = self.splits["labeled"].noise_rate
         kind, unit = ("labels, several an image", "label sets") if self.multi_label else ("classes", "labels")
         return f"{len(self.classes)} {kind}; {sizes}" + (f"; {wrong:.1%} of the {unit} are wrong" if wrong else "")
 
@@ -275,6 +287,10 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
     if source.unlabeled is not None:
         pool = concatenate(source.unlabeled, train.subset(~is_labeled) if pool is train else pool)
     splits = {"labeled": train.subset(is_labeled), "unlabeled": _hidden(pool, train), "val": val, "test": source.test}
+    if settings.one_vs_rest:
+        if train.multi_label or source.unseen_test_classes:
+            raise ConfigError("needs one label an image, and a test set of the same classes. Remove it.", "one_vs_rest")
+        splits = {name: samples and _one_hot(samples, len(source.classes)) for name, samples in splits.items()}
     pipelines = {**source.pipelines, **{key: value for key, value in vars(settings).items() if value is not None}}
     return Data(
         splits={name: samples for name, samples in splits.items() if samples},
@@ -287,13 +303,14 @@ def _split(source: Source, settings: DataSettings, batch_size: int, eval_step: i
         labeled_pipelines=pipelines.get("labeled_pipelines", [[]]),
         unlabeled_pipelines=pipelines.get("unlabeled_pipelines", [[]]),
         eval_pipeline=pipelines.get("eval_pipeline", []),
-        preprocessing=describe_preprocessing(train, pipelines.get("eval_pipeline", [])),
+        preprocessing=describe_preprocessing(train, pipelines.get("eval_pipeline", []), bool(source.collate)),
         unreadable=source.unreadable,
         dropped=source.dropped,
         changed_labels=source.changed_labels,
         annotators=list(source.annotators),
-        multi_label=train.multi_label,
+        multi_label=train.multi_label or settings.one_vs_rest,
         targets=source.targets,
+        collate=source.collate,
     )
 
 
@@ -307,6 +324,15 @@ def _long_tailed(train: Samples, classes: Sequence[str], settings: DataSettings,
             raise ConfigError("sets the size of each class itself. Set data.num_labeled and data.imbalance to None.")
         is_labeled, in_pool = long_tail.masks(train.labels, classes, seed)
     return is_labeled, train.subset(in_pool)
+
+
+def _one_hot(samples: Samples, count: int) -> Samples:
+    """The samples as multi-label data. A truth beyond the classes is a row of zeros."""
+    labels, truth = (
+        (each[:, None] == torch.arange(count)).long().masked_fill_(each[:, None] == NO_LABEL, NO_LABEL)
+        for each in (samples.labels, samples.truth)
+    )
+    return Samples(samples.items, labels, truth=truth, extras=samples.extras, names=samples.names, rows=samples.rows)
 
 
 def _hidden(pool: Samples, train: Samples) -> Samples:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +12,11 @@ from torch import Tensor
 from ssl_toolbox.core.batch import Batch
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import DataError, keys_under
+from ssl_toolbox.core.inputs import Inputs, concatenate_padded, map_inputs
 from ssl_toolbox.core.seeds import generator_for, seeded
 from ssl_toolbox.core.transfer import to_device, to_device_meanwhile
 from ssl_toolbox.data.pipeline import Pipeline
-from ssl_toolbox.data.samples import Samples
+from ssl_toolbox.data.samples import Collate, Samples, unpacked
 from ssl_toolbox.data.workers import in_workers
 
 RESIDENT_BYTES = 2**30
@@ -33,7 +36,7 @@ def requests_for(positions: Tensor, batch_size: int) -> list[Request]:
 
 class Decoded(NamedTuple):
     request: Request
-    views: list[Tensor]
+    views: list[Inputs]
     extras: dict[str, Tensor]
 
 
@@ -51,10 +54,11 @@ class Loader:
         device: torch.device,
         workers: int = 0,
         withheld: Collection[str] = (),
+        collate: Collate | None = None,
     ) -> None:
-        self.withheld = withheld
+        self.withheld, self.collate = withheld, collate
         self.samples, self.split, self.device, self.workers = samples, split, device, workers
-        stacked = isinstance(samples.items, Tensor)
+        stacked = isinstance(samples.items, Tensor) and collate is None
         self.pipelines = [build_pipeline(specs, stacked, key) for key, specs in pipelines]
         self._resident: Tensor | None = None
         if isinstance(samples.items, Tensor) and not any(pipeline.per_image for pipeline in self.pipelines):
@@ -78,7 +82,10 @@ class Loader:
             return
         # Without the labels: a tensor that is sent moves to shared memory, and NumPy's views of it then hold garbage.
         inputs = Samples(self.samples.items, names=self.samples.names, rows=self.samples.rows.clone())
-        decode, prefetch = _Decoder(inputs, self.pipelines).decode, 2 if ahead is None else min(2, ahead // workers)
+        decode, prefetch = (
+            _Decoder(inputs, self.pipelines, self.collate).decode,
+            2 if ahead is None else min(2, ahead // workers),
+        )
         with closing(in_workers(decode, requests, workers, prefetch, self.device.type == "cuda")) as decoded:
             yield from map(self._finish, decoded)
 
@@ -86,16 +93,18 @@ class Loader:
         if self._resident is not None:
             items = self._resident[to_device(request.positions, self.device)]
             return Decoded(request, [items] * len(self.pipelines), {})
-        return _Decoder(self.samples, self.pipelines).decode(request)
+        return _Decoder(self.samples, self.pipelines, self.collate).decode(request)
 
     def _finish(self, decoded: Decoded) -> Batch:
         positions, generator = decoded.request.positions, generator_for(decoded.request.seed, "batched")
         extras = {name: values[positions] for name, values in self.samples.extras.items()} | decoded.extras
         extras = {name: values for name, values in extras.items() if name not in self.withheld}
         copies = {id(view): view for view in decoded.views}  # the views of stacked images start as one tensor
-        copies = {key: to_device_meanwhile(view, self.device) for key, view in copies.items()}
+        copies = {
+            key: map_inputs(partial(to_device_meanwhile, device=self.device), view) for key, view in copies.items()
+        }
         views = [
-            pipeline.finish(_computable(copies[id(view)]), generator)
+            pipeline.finish(map_inputs(_computable, copies[id(view)]), generator)
             for pipeline, view in zip(self.pipelines, decoded.views, strict=True)
         ]
         batch = Batch(views, self.samples.labels[positions], positions, extras, self.split)
@@ -124,8 +133,8 @@ def stack_prepared(images: Sequence[Tensor], names: Sequence[str]) -> Tensor:
 class _Decoder:
     """The part of loading that can run in a worker."""
 
-    def __init__(self, samples: Samples, pipelines: Sequence[Pipeline]) -> None:
-        self.samples, self.pipelines = samples, pipelines
+    def __init__(self, samples: Samples, pipelines: Sequence[Pipeline], collate: Collate | None) -> None:
+        self.samples, self.pipelines, self.collate = samples, pipelines, collate
 
     def decode(self, request: Request) -> Decoded:
         samples, positions = self.samples, request.positions.tolist()
@@ -135,13 +144,29 @@ class _Decoder:
             return Decoded(request, [items] * len(self.pipelines), extras)
         names = [samples.name(position) for position in positions]
         with seeded(request.seed):
-            items = [samples.item(position) for position in positions] if items is None else items
-            if isinstance(items[0], Mapping):
-                others = [name for name in items[0] if name != "input"]
-                extras = {name: torch.stack([torch.as_tensor(item[name]) for item in items]) for name in others}
-                items = [item["input"] for item in items]
-            views = [
-                stack_prepared([pipeline.prepare(item) for item in items], names) if pipeline.per_image else items
-                for pipeline in self.pipelines
-            ]
-        return Decoded(request, views, extras)
+            if items is None:
+                items, others = zip(*(unpacked(samples.item(position)) for position in positions), strict=True)
+                extras = {name: torch.stack([torch.as_tensor(each[name]) for each in others]) for name in others[0]}
+            prepared = [[each.prepare(item) for item in items] if each.per_image else items for each in self.pipelines]
+            if self.collate or not isinstance(prepared[0][0], Tensor):
+                return Decoded(request, self._collated(prepared), extras)
+        return Decoded(request, [stack_prepared(v, names) if isinstance(v, list) else v for v in prepared], extras)
+
+    def _collated(self, views: Sequence[Sequence[Any]]) -> list[Inputs]:
+        """The views are collated together, so that they have one length and can share a pass."""
+        count, items = len(views[0]), [item for view in views for item in view]
+        whole = (self.collate or _padded)(items)
+        tensors = list(whole.values()) if isinstance(whole, Mapping) else [whole]
+        if not tensors or not all(isinstance(each, Tensor) and each.shape[:1] == (len(items),) for each in tensors):
+            raise DataError("the source's collate must return a tensor, or a dict of them, with a row for each input.")
+        return [map_inputs(itemgetter(slice(start, start + count)), whole) for start in range(0, len(items), count)]
+
+
+def _padded(items: list[Any]) -> Inputs:
+    try:
+        return concatenate_padded([{name: torch.as_tensor(item[name])[None] for name in items[0]} for item in items])
+    except (TypeError, ValueError, LookupError, RuntimeError) as error:
+        raise DataError(
+            f"inputs of the type {type(items[0]).__name__} cannot be batched ({error}). Give images, tensors, or dicts "
+            "with the same tensors in each, or else give the Source a collate function."
+        ) from error

@@ -1,28 +1,55 @@
 """Making labels wrong on purpose. An entry of `NOISES` gets the labels and returns the noisy ones."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.checkpoint import read_weights_file
-from ssl_toolbox.core.config.bounds import Probability, Spec
+from ssl_toolbox.core.config.bounds import Positive, Probability, Spec
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, DataError, suggest
 from ssl_toolbox.core.files import require_fetched
 from ssl_toolbox.core.registry import NOISES
 from ssl_toolbox.core.seeds import generator_for
-from ssl_toolbox.data.samples import Samples, is_known
+from ssl_toolbox.data.samples import Items, Samples, is_known
+from ssl_toolbox.data.transforms.base import to_float, to_tensor
 
-# The look-alike classes of Patrini et al. (2017), for CIFAR-10 and for digits.
+# CIFAR-100's superclasses, in each of which a class is mistaken for the next.
+_SUPERCLASSES = """
+    beaver dolphin otter seal whale, aquarium_fish flatfish ray shark trout, orchid poppy rose sunflower tulip,
+    bottle bowl can cup plate, apple mushroom orange pear sweet_pepper, clock keyboard lamp telephone television,
+    bed chair couch table wardrobe, bee beetle butterfly caterpillar cockroach, bear leopard lion tiger wolf,
+    bridge castle house road skyscraper, cloud forest mountain plain sea, camel cattle chimpanzee elephant kangaroo,
+    fox porcupine possum raccoon skunk, crab lobster snail spider worm, baby boy girl man woman,
+    crocodile dinosaur lizard snake turtle, hamster mouse rabbit shrew squirrel,
+    maple_tree oak_tree palm_tree pine_tree willow_tree, bicycle bus motorcycle pickup_truck train,
+    lawn_mower rocket streetcar tank tractor
+"""
+# The look-alikes of Patrini et al. (2017), by the number of classes: for CIFAR-10, digits and CIFAR-100.
 _CONFUSIONS = (
-    {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"},
-    {"2": "7", "3": "8", "5": "6", "6": "5", "7": "1"},
+    (10, {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}),
+    (10, {"2": "7", "3": "8", "5": "6", "6": "5", "7": "1"}),
+    (100, {five[n - 1]: five[n] for five in map(str.split, _SUPERCLASSES.split(",")) for n in range(5)}),
 )
+_THUMBNAIL = (32, 32)
+
+
+@dataclass
+class _Inputs:
+    samples: Samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.samples.input(position)
 
 
 def add_noise(samples: Samples, noise: Spec, classes: Sequence[str], seed: int) -> Samples:
@@ -34,7 +61,7 @@ def add_noise(samples: Samples, noise: Spec, classes: Sequence[str], seed: int) 
     if samples.multi_label and not getattr(NOISES.lookup(name), "multi_label", False):
         raise ConfigError(f"'{name}' needs one label an image, but this data has several. Use 'toggle'.", "noise")
     context: dict[str, Any] = {"labels": labels.clone(), "classes": classes, "generator": generator_for(seed, "noise")}
-    noisy = NOISES.build(noise, "noise", **context)
+    noisy = NOISES.build(noise, "noise", inputs=_Inputs(samples), **context)
     changed = samples.relabeled(torch.where(labels == NO_LABEL, labels, noisy))
     changed.truth = torch.where(samples.truth == NO_LABEL, labels, samples.truth)
     return changed
@@ -64,15 +91,53 @@ def asymmetric(
     """Moves `rate` of the labels of some classes to a look-alike class (Patrini et al., 2017).
 
     Args:
-        mapping: from class to look-alike, by name or number. CIFAR-10 and digits have a default.
+        mapping: from class to look-alike, by name or number. CIFAR-10, CIFAR-100 and digits have a default.
     """
-    usual = [pairs for pairs in _CONFUSIONS if len(classes) == 10 and {*pairs, *pairs.values()} <= {*classes}]
+    usual = [pairs for count, pairs in _CONFUSIONS if len(classes) == count and {*pairs, *pairs.values()} <= {*classes}]
     if mapping == {} or (mapping is None and not usual):
         raise ConfigError("no look-alikes are known for these classes. Give them, as in {'cat': 'dog'}.", "mapping")
     target = torch.arange(len(classes))
     for source, look_alike in (usual[0] if mapping is None else mapping).items():
         target[_number_of(source, classes)] = _number_of(look_alike, classes)
     return _move(labels, target[labels], rate, generator)
+
+
+@NOISES.register_module()
+def instance(
+    rate: Probability,
+    labels: Tensor,
+    classes: Sequence[str],
+    generator: torch.Generator,
+    inputs: Items,
+    std: Positive = 0.1,
+) -> Tensor:
+    """Moves about `rate` of the labels, each to a class that depends on its image (Xia et al., 2020, arXiv 2006.07836).
+
+    A sample's chance to move is drawn from a normal distribution that is cut to [0, 1]. It then goes by the softmax of
+    a random linear map of its pixels, scaled to [0, 1]. Each class has its own map. Image files are read at 32×32.
+
+    Args:
+        std: of that distribution, whose centre is `rate`.
+    """
+    low, high = torch.special.ndtr(torch.tensor([-rate / std, (1 - rate) / std], dtype=torch.float64))
+    chances = rate + std * torch.special.ndtri(
+        low + (high - low) * torch.rand(len(labels), generator=generator).double()
+    )
+    moves, noisy = torch.rand(len(labels), generator=generator) < chances * (rate > 0), labels.clone()
+    for label in range(len(classes)):
+        if rows := (moves & (labels == label)).nonzero()[:, 0].tolist():
+            vectors = _vectors([inputs[row] for row in rows])
+            logits = vectors @ torch.randn(vectors.shape[1], len(classes), generator=generator)
+            logits[:, label] = -torch.inf
+            noisy[rows] = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
+    return noisy
+
+
+def _vectors(inputs: list[Any]) -> Tensor:
+    inputs = [to_tensor(each.resize(_THUMBNAIL)) if isinstance(each, Image.Image) else each for each in inputs]
+    if not all(isinstance(each, Tensor) and each.shape == inputs[0].shape for each in inputs):
+        raise ConfigError("'instance' needs images, or tensors of one shape. Use 'symmetric'.", "type")
+    return to_float(torch.stack(inputs)).flatten(1).float()
 
 
 @NOISES.register_module()

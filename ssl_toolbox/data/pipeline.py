@@ -1,5 +1,6 @@
 """A list of transforms, split into a part that runs per image in loader workers and a part that runs batched."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.errors import DataError
+from ssl_toolbox.core.inputs import map_inputs
 from ssl_toolbox.core.transfer import layout_on
-from ssl_toolbox.data.transforms.base import Item, is_8bit_image, to_float, to_pil, to_tensor
+from ssl_toolbox.data.transforms.base import is_8bit_image, to_float, to_pil, to_tensor
 from ssl_toolbox.data.transforms.building import Transform, apply_to_one, build_transforms, is_batched, output_size_of
 from ssl_toolbox.data.transforms.compose import Compose
 from ssl_toolbox.data.transforms.values import Normalize
@@ -38,30 +40,35 @@ class Pipeline:
         self.per_image = split > 0 or not stacked
         self.normalization = _normalization(transforms)
 
-    def prepare(self, item: Item) -> Tensor:
-        """Runs the per-image part on a PIL image or a tensor, drawing from the global generators."""
+    def prepare(self, item: Any) -> Any:
+        """Runs the per-image part on one input, drawing from the global generators. An image comes out as a tensor."""
         if isinstance(item, Image.Image):
             item = _grey_or_rgb(item)
         elif self._per_image_part:  # either way a copy, which a transform may overwrite
-            item = to_pil(item.clone()) if is_8bit_image(item) else item.clone()
+            item = map_inputs(lambda each: each.clone() if isinstance(each, Tensor) else copy.copy(each), item)
+            item = to_pil(item) if isinstance(item, Tensor) and is_8bit_image(item) else item
         for transform in self._per_image_part:
             try:
                 item = apply_to_one(transform, item)
             except ValueError as error:
                 raise _unfit(transform, error) from error
-        return item.as_subclass(Tensor) if isinstance(item, Tensor) else to_tensor(_grey_or_rgb(item))
+        if isinstance(item, Image.Image):
+            return to_tensor(_grey_or_rgb(item))
+        return item.as_subclass(Tensor) if isinstance(item, Tensor) else item
 
-    def finish(self, batch: Tensor, generator: torch.Generator) -> Tensor:
+    def finish(self, batch: Any, generator: torch.Generator) -> Any:
         """Runs the batched part on the batch's device, drawing from the CPU `generator` and leaving `batch` as it is.
 
         Images come out as floats in the device's layout.
         """
         for transform in self._batched_part:
             try:
+                if not isinstance(batch, Tensor) and type(transform).__module__.startswith("ssl_toolbox."):
+                    raise ValueError("it takes one tensor, but these inputs are dicts. Remove it.")
                 batch = transform(batch, generator)
             except ValueError as error:
                 raise _unfit(transform, error) from error
-        if batch.ndim != 4 or batch.shape[1] not in (1, 3):
+        if not isinstance(batch, Tensor) or batch.ndim != 4 or batch.shape[1] not in (1, 3):
             return batch
         return to_float(batch).contiguous(memory_format=layout_on(batch.device))
 

@@ -22,15 +22,23 @@ from ssl_toolbox.data.transforms.base import is_8bit_image, to_pil
 
 Input = str | Path | Image.Image | Tensor | np.ndarray
 _CHANNELS = (1, 3, 4)
+COLLATED = (
+    "this model takes batches that its data set collates, such as dicts of text or audio. "
+    "Collate one yourself, and give it to ssl_toolbox.load(…).run."
+)
 
 
-def describe_preprocessing(samples: Samples, eval_pipeline: Sequence[Spec]) -> dict[str, Any]:
+def describe_preprocessing(
+    samples: Samples, eval_pipeline: Sequence[Spec], has_collate: bool = False
+) -> dict[str, Any]:
     """What a checkpoint records: the pipeline, the images' mode, and their size if the data set fixes one."""
     item: Any = None
     for position in range(len(samples)):
         with suppress(DataError):  # a source need not have checked its files
             item = samples.input(position)
             break
+    if has_collate or not isinstance(item, Tensor | Image.Image | None):
+        return {"pipeline": plain(eval_pipeline), "mode": None, "size": None, "collated": True}
     item = to_pil(item) if isinstance(item, Tensor) and is_8bit_image(item) else item
     is_image = isinstance(item, Image.Image)
     return {
@@ -49,11 +57,15 @@ class Preprocessing:
         mode: str | None,
         size: Sequence[int] | None,
         pixel_range: PixelRange | None = None,
+        collated: bool = False,
     ) -> None:
+        self.collated = collated
         self.specs, self.mode, self.size, self.pixel_range = plain(pipeline), mode, size, pixel_range
         self.pipeline = build_pipeline(pipeline, stacked=False, key="data.eval_pipeline")
 
     def __call__(self, inputs: Sequence[Input], device: torch.device) -> Tensor:
+        if self.collated:
+            raise DataError(COLLATED)
         prepared = [self.pipeline.prepare(self._as_stored(item)) for item in inputs]
         names = [str(item) if isinstance(item, str | Path) else f"input {n}" for n, item in enumerate(inputs)]
         return self.pipeline.finish(stack_prepared(prepared, names).to(device), torch.Generator())

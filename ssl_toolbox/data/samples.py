@@ -1,6 +1,6 @@
 """What a data set hands over: samples with their labels, before any split, noise or augmentation."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -15,13 +15,23 @@ class Items(Protocol):
     """Inputs by position: one stacked tensor, or anything that loads an item when asked.
 
     A stacked uint8 tensor of shape (N, C, H, W) is images; any other tensor is passed on as it is. A loaded item
-    is a PIL image, a tensor, or a dict with one of those under "input" and tensors under other names, which
-    become the batch's extras.
+    is an input: a PIL image, a tensor, a dict of tensors, or whatever the source's `collate` takes. It may also be a
+    dict with the input under "input", and tensors under other names, which become the batch's extras.
     """
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, position: int, /) -> Any: ...
+
+
+Collate = Callable[[list[Any]], Any]
+
+
+def unpacked(item: Any) -> tuple[Any, dict[str, Any]]:
+    """A loaded item's input, and its extras."""
+    if isinstance(item, Mapping) and "input" in item:
+        return item["input"], {name: value for name, value in item.items() if name != "input"}
+    return item, {}
 
 
 class Samples:
@@ -71,6 +81,12 @@ class Samples:
         """A boolean for each sample. An empty set of labels is a label too."""
         return is_known(self.labels)
 
+    @property
+    def noise_rate(self) -> float:
+        """The share of the labels that are known to be wrong."""
+        differs = (self.truth != self.labels).reshape(len(self), -1).any(1)
+        return float((is_known(self.truth) & differs).double().mean())
+
     def subset(self, positions: Any) -> "Samples":
         """The samples at `positions`, which is a list of positions or a boolean mask."""
         return Samples(
@@ -92,8 +108,7 @@ class Samples:
 
     def input(self, position: int) -> Any:
         """The item without the extras that it may bring."""
-        item = self.item(position)
-        return item["input"] if isinstance(item, Mapping) else item
+        return unpacked(self.item(position))[0]
 
     def name(self, position: int) -> str:
         row = int(self.rows[position])
@@ -184,6 +199,8 @@ class Source:
         changed_labels: how many of those in "val" and "test" the corrections changed or removed.
         annotators: the names that the extra "voters" numbers.
         targets: the extras that are ground truth, which unlabelled batches lack. By default that is all of them.
+        collate: makes a tensor or a dict of tensors from a list of inputs, after their transforms. By default
+            tensors are stacked, and those in dicts are first padded at their ends with zeros.
     """
 
     train: Samples
@@ -198,3 +215,4 @@ class Source:
     annotators: list[str] = field(default_factory=list)
     targets: Sequence[str] | None = None
     changed_labels: dict[str, int] = field(default_factory=dict)
+    collate: Collate | None = None

@@ -22,6 +22,7 @@ from ssl_toolbox.core.errors import CheckpointError, ConfigError, on_one_line
 from ssl_toolbox.core.extras import install_advice
 from ssl_toolbox.core.files import atomic_write
 from ssl_toolbox.data.pipeline import Pipeline
+from ssl_toolbox.data.preprocessing import COLLATED
 from ssl_toolbox.deploy.calibrating import Calibration
 from ssl_toolbox.deploy.example_inputs import example_batches
 from ssl_toolbox.deploy.graph_inputs import ImageInputs, TensorInputs
@@ -69,7 +70,8 @@ def export(
     with transcript(), opened(checkpoint, cfg) as (stored, config):
         network, multi_label = stored_network(stored, config), is_multi_label(stored)
         shape = stored["model_context"]["input_shape"]
-        described = stored["preprocessing"]
+        if (described := stored["preprocessing"]).get("collated"):
+            raise ConfigError(f"export needs inputs of one shape, but {COLLATED}")
         inputs = ImageInputs(described, shape) if described["mode"] else TensorInputs(described, shape, network)
         graph_of = partial(_Graph, network, Calibration.of(stored), multi_label)
         examples = example_batches(config, images, inputs.prepare, bool(described["mode"])) if int8 else None

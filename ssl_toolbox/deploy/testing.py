@@ -160,7 +160,9 @@ def _on_own_set(
     if settings.evaluation.eval_both and stored["ema_networks"]:
         raw = evaluation.evaluate(place(stored_network(stored, config, averaged=False), device), split)
         figures |= {f"raw_{name}": value for name, value in raw.items()}
-    logger.info("On the %s set, at step %d: %s", split, stored["step"], format_figures(figures))
+    logger.info(
+        "On the %s set, at step %d: %s", split, stored["step"], format_figures(figures) + evaluation.caveat(split)
+    )
     return {**figures, "step": stored["step"], "seed": config["seed"], "split": split}, scored
 
 

@@ -13,8 +13,9 @@ from ssl_toolbox.core.batch import Output
 from ssl_toolbox.core.config.files import FROM_PYTHON
 from ssl_toolbox.core.config.loading import ConfigSource
 from ssl_toolbox.core.errors import CheckpointError, DataError
+from ssl_toolbox.core.inputs import map_inputs
 from ssl_toolbox.data.in_memory.rows import each_input
-from ssl_toolbox.data.preprocessing import Input, Preprocessing
+from ssl_toolbox.data.preprocessing import COLLATED, Input, Preprocessing
 from ssl_toolbox.data.tables.rows import join_labels, label_key
 from ssl_toolbox.deploy.calibrating import Calibration, Reply
 from ssl_toolbox.deploy.image_files import expanded
@@ -97,10 +98,12 @@ class Predictor:
                 "run fit again. Any model can abstain by --min-confidence."
             )
 
-    def run(self, batch: Tensor) -> Reply:
+    def run(self, batch: Any) -> Reply:
         """Its reply to one batch that is preprocessed already, on the CPU."""
         with torch.no_grad(), self.kernels():
-            reply = self.calibration(self.network, batch.to(self.device), self.multi_label)
+            reply = self.calibration(
+                self.network, map_inputs(lambda each: each.to(self.device), batch), self.multi_label
+            )
         return Reply._make(None if each is None else each.cpu() for each in reply)
 
     def _replies(self, inputs: Inputs, batch_size: int) -> list[Reply]:
@@ -116,6 +119,8 @@ class Predictor:
 
     def batches(self, inputs: Inputs, batch_size: int = _BATCH_SIZE) -> Iterator[Tensor]:
         """The inputs as the network takes them, on its device."""
+        if self.preprocessing.collated:
+            raise DataError(COLLATED)
         remaining = expanded(inputs) if self.preprocessing.mode else each_input(inputs, are_images=False)
         while batch := list(itertools.islice(remaining, batch_size)):
             yield self.preprocessing(batch, self.device)

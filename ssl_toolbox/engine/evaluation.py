@@ -93,6 +93,14 @@ class Evaluation:
             mains.append(own[eval_set.evaluator.main_metric])
         return {self.main_metric: sum(mains) / len(mains), **figures}
 
+    def caveat(self, split: str) -> str:
+        """What a line of the split's figures must add, if its labels are known to be noisy."""
+        rate = self.noise_rate(split)
+        return f"  [against noisy labels: {rate:.1%} are wrong]" if rate else ""
+
+    def noise_rate(self, split: str) -> float:
+        return self.data.splits[split].noise_rate if split in self.data.splits else 0.0
+
     def sweep(self, function: Callable[[Batch], Tensor], split: str = "labeled") -> Tensor:
         return self.collect(lambda batch: {"rows": function(batch)}, split)["rows"].to(self.device)
 

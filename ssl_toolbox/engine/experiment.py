@@ -16,6 +16,7 @@ from ssl_toolbox.core.config.settings import Settings
 from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.distributed.sharding import sharding, shards_in
 from ssl_toolbox.core.errors import ConfigError, DataError
+from ssl_toolbox.core.inputs import sample_shape
 from ssl_toolbox.core.registry import SAMPLERS
 from ssl_toolbox.core.replacements import noting_lookups, replacements_in
 from ssl_toolbox.core.seeds import derive_seed, seeded
@@ -89,12 +90,12 @@ class Experiment:
             self.streams = self._build_streams()
             example = self.streams["labeled"].loader.load(Request(torch.tensor([0]))).views[0]
             self._withhold_targets()
-            self.model_context = context_for(len(self.data.classes), example.shape[1:])
+            self.model_context = context_for(len(self.data.classes), sample_shape(example))
             self._networks_built = itertools.count()
             self.model = self._new_network()
             output = self._probe()
             self._check_needs(output)
-            if example.ndim == 4 and not resuming:
+            if len(self.model_context["input_shape"]) == 3 and not resuming:
                 check_normalization(self.model, self.streams["labeled"].loader.pipelines[0].normalization)
             partial_logits.check_parts(self.model, self.trainer, self.streams["labeled"].sampler)
             configured = layout_of(self.model)
@@ -158,14 +159,14 @@ class Experiment:
         return Stream(self.data.eval_loader(samples, "val", self.device), sampler)
 
     def _stream(self, split: str, views: int | Sequence[int], batch_size: int, sampler: Any) -> Stream:
-        key, available = f"data.{split}_pipelines", getattr(self.data, f"{split}_pipelines")
+        key, available = f"data.{split}_pipelines", self.data.pipelines_for(split)
         chosen = range(views) if isinstance(views, int) else views
         if max(chosen) >= len(available):
             problem = f"has {len(available)} pipeline(s), but {type(self.trainer).__name__} needs {max(chosen) + 1}."
             raise ConfigError(f"{problem} Give one list of transforms for each view, the weak one first.", key)
-        if max(chosen) + 1 < len(available) and getattr(self.data.settings, f"{split}_pipelines"):
+        if max(chosen) + 1 < len(getattr(self.data.settings, f"{split}_pipelines") or ()):
             logger.info("%s uses only the first %d of %s.", type(self.trainer).__name__, max(chosen) + 1, key)
-        samples, pipelines = self.data.splits[split], [(f"{key}.{view}", available[view]) for view in chosen]
+        samples, pipelines = self.data.splits[split], [available[view] for view in chosen]
         built = SAMPLERS.build(
             sampler or "shuffle",
             "train.trainer.sampler",
@@ -208,7 +209,7 @@ class Experiment:
                     with evaluating(self.model):
                         output = self.model(view)
                 except (RuntimeError, ValueError, AssertionError) as error:
-                    shape = tuple(view.shape[1:])
+                    shape = sample_shape(view)
                     raise ConfigError(
                         f"cannot take {loader.split} inputs of shape {shape}: {error}", "model"
                     ) from error

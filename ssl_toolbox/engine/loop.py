@@ -121,7 +121,8 @@ class Loop:
             record.best = record.history[-1]
             self._save(BEST)
         recent = {f"best {main}": record.best[main], "mean of last 20": recent_mean(record, main)}
-        logger.info("step %d  %s: %s  (%s)", step, split, format_figures(figures), format_figures(recent))
+        scores = f"{format_figures(figures)}  ({format_figures(recent)}){self.evaluation.caveat(split)}"
+        logger.info("step %d  %s: %s", step, split, scores)
         ask = self.on_evaluation
         asks_to_stop = ask and collectives.on_first_rank(lambda: bool(ask(step, dict(figures))))
         if asks_to_stop and step < self.total and len(self.evaluation.splits) < 2:

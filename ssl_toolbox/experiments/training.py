@@ -196,7 +196,7 @@ def _final_metrics(learner: Learner, record: Record, path: Path) -> dict[str, An
     by_swa = bool(swa and swa["reported"])
     figures = evaluation.evaluate(network, split, plots_into=path)
     reported = f"step {record.best['step']}, chosen on validation data" if use_best else "the last step"
-    logger.info("Done. On the %s set, at %s: %s", split, reported, format_figures(figures))
+    logger.info("Done. On the %s set, at %s: %s", split, reported, format_figures(figures) + evaluation.caveat(split))
     if chosen_on == "test" and len(record.history) > 1:
         logger.info("%s was chosen on the test set, so its figures are optimistic. Add validation data.", BEST)
     return {
@@ -208,6 +208,8 @@ def _final_metrics(learner: Learner, record: Record, path: Path) -> dict[str, An
         "ema": learner.ema is not None and not by_swa,
         "swa": by_swa,
         "main_metric": main,
+        "higher_is_better": evaluation.higher_is_better,
+        **{f"{each}_noise_rate": rate for each in evaluation.splits if (rate := evaluation.noise_rate(each))},
         "mean_of_last_20": recent_mean(record, main),
         "best": {**record.best, "chosen_on": chosen_on},
         "history": record.history,

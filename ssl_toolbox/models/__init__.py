@@ -1,6 +1,6 @@
 """Backbones, heads and the network that joins them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -33,6 +33,8 @@ def build_model(cfg: Spec, *, fetch_weights: bool = True, **context: Any) -> Net
     return model if isinstance(model, Network) else PlainNetwork(model)
 
 
-def context_for(num_classes: int, input_shape: Sequence[int]) -> dict[str, Any]:
+def context_for(num_classes: int, input_shape: Sequence[int] | Mapping[str, Any]) -> dict[str, Any]:
     """What `build_model` may know of the data. A checkpoint keeps it as `model_context`."""
+    if isinstance(input_shape, Mapping) or not input_shape:  # lengths vary from batch to batch
+        return {"num_classes": num_classes, "input_shape": ()}
     return {"num_classes": num_classes, "in_channel": input_shape[0], "input_shape": tuple(input_shape)}

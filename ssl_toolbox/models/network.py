@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import Output
 from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.inputs import Inputs, count_rows, joined
 from ssl_toolbox.core.precision import full_precision
 
 
@@ -21,10 +22,10 @@ class Network(nn.Module):
 
     head_name = "head"
     """The attribute that holds the head, a module called as `head(features, labels)`."""
-    compiled_embed: Callable[["Network", Tensor], Any] | None = None
+    compiled_embed: Callable[["Network", Inputs], Any] | None = None
     """Stands in for `embed` during training. It is unbound, so a copy of the network runs its own weights."""
 
-    def embed(self, inputs: Tensor) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
+    def embed(self, inputs: Inputs) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
         """The features of `inputs`, optionally with named maps that have a row per sample."""
         raise NotImplementedError(f"{type(self).__name__} must define embed(inputs)")
 
@@ -39,17 +40,22 @@ class Network(nn.Module):
         """Logits. A margin applies to the rows whose label is given and is not `NO_LABEL`."""
         return self.get_submodule(self.head_name)(features, labels)
 
-    def forward(self, inputs: Tensor, labels: Tensor | None = None) -> Output:
+    def forward(self, inputs: Inputs, labels: Tensor | None = None) -> Output:
         return self.joint([inputs], labels)[0]
 
-    def joint(self, views: Sequence[Tensor], labels: Tensor | None = None) -> list[Output]:
-        """One output per view from a single pass, so that they share batch statistics. `labels` go with the first."""
-        inputs = views[0] if len(views) == 1 else torch.cat(list(views))
+    def joint(self, views: Sequence[Inputs], labels: Tensor | None = None) -> list[Output]:
+        """One output per view from a single pass, so that they share batch statistics. `labels` go with the first.
+
+        Views of different sizes or lengths get a pass each.
+        """
+        inputs, *others = joined(views)
+        if others:
+            return [self.joint([view], None if position else labels)[0] for position, view in enumerate(views)]
         embedded = self.compiled_embed(self, inputs) if self.compiled_embed and self.training else self.embed(inputs)
         features, maps = embedded if isinstance(embedded, tuple) else (embedded, {})
         outputs, start = [], 0
         for position, view in enumerate(views):
-            rows = slice(start, start := start + view.shape[0])
+            rows = slice(start, start := start + count_rows(view))
             own_maps = {name: values[rows] for name, values in maps.items()}
             outputs.append(self.answer(features[rows], None if position else labels, own_maps))
         return outputs
@@ -100,7 +106,7 @@ class Network(nn.Module):
     def _reset_head(self) -> None:
         reset_parameters(self.get_submodule(self.head_name))
 
-    def __call__(self, inputs: Tensor, labels: Tensor | None = None, **options: Any) -> Output:
+    def __call__(self, inputs: Inputs, labels: Tensor | None = None, **options: Any) -> Output:
         # Only here to give callers the return type that nn.Module leaves open.
         return super().__call__(inputs, labels, **options)
 

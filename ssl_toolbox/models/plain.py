@@ -31,7 +31,7 @@ class PlainNetwork(Network):
 
     def embed(self, inputs: Tensor) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
         # Not `contiguous()`: one channel counts as both layouts, and convolutions go by the strides.
-        inputs = inputs.clone(memory_format=torch.contiguous_format) if inputs.ndim == 4 else inputs
+        inputs = inputs.clone(memory_format=torch.contiguous_format) if getattr(inputs, "ndim", 0) == 4 else inputs
         match answer := self.wrapped(inputs):
             case Tensor():
                 return answer

@@ -1,8 +1,9 @@
 """The contract between a trainer and the loop, checked by short runs on the digits."""
 
+import copy
 import tempfile
-from collections.abc import Callable, Collection, Mapping
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,27 @@ from unittest import mock
 import torch
 
 from ssl_toolbox.core.batch import Output, Scores
-from ssl_toolbox.core.checkpoint import read_checkpoint
+from ssl_toolbox.core.checkpoint import read_checkpoint, write_checkpoint
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.distributed import collectives
 from ssl_toolbox.core.distributed.sharding import made_whole
-from ssl_toolbox.core.errors import UserError, suggest
+from ssl_toolbox.core.errors import UserError, first_few, suggest
 from ssl_toolbox.core.registry import TRAINERS
+from ssl_toolbox.engine.checkpointing.record import Record
+from ssl_toolbox.engine.checkpointing.snapshot import restore_snapshot, take_snapshot
 from ssl_toolbox.engine.experiment import Experiment
 from ssl_toolbox.engine.learner import Learner
 from ssl_toolbox.experiments.training import train
 from ssl_toolbox.models import Network
 from ssl_toolbox.testing.ranks import Ranks
+from ssl_toolbox.testing.unsaved import unsaved_state
 from ssl_toolbox.trainers import Trainer, build_trainer
 
 Config = dict[str, Any]
 
 SHORT_RUN = "train total_steps 12|train eval_step 1"
+_RESUMED_STEPS = 3
+_LEAD = 10.0  # added to the largest logit, which makes a confidence of over 0.999
 LEARNT = 70.0  # percent; chance is 10, and plain training reaches about 90
 
 
@@ -66,7 +72,7 @@ def _learns(cfg: Config, scratch: Path) -> None:
 
 
 def _every_parameter_gets_a_gradient(cfg: Config, _: Path, dtype: str = "fp32") -> None:
-    learner = _learner(cfg, "" if dtype == "fp32" else f"amp use True|amp dtype {dtype}")
+    learner = _learner(cfg, SHORT_RUN + ("" if dtype == "fp32" else f"|amp use True|amp dtype {dtype}"))
     idle = {name: weight for name, weight in learner.objective.named_parameters() if weight.requires_grad}
 
     def note_gradients(*_: Any) -> None:
@@ -75,7 +81,8 @@ def _every_parameter_gets_a_gradient(cfg: Config, _: Path, dtype: str = "fp32") 
                 del idle[name]
 
     learner.optimizer.register_step_pre_hook(note_gradients)
-    _run(learner)
+    with _half_confident():
+        _run(learner)
     _require(not idle, f"{', '.join(idle)} never got a gradient in {dtype}. If unused, set requires_grad_(False)")
 
 
@@ -85,13 +92,56 @@ def _runs_in_reduced_precision(cfg: Config, scratch: Path) -> None:
 
 
 def _resumes_exactly(cfg: Config, scratch: Path) -> None:
-    whole = read_checkpoint(train(cfg, scratch / "whole", overrides=f"{SHORT_RUN}|ckpt keep 12").out)
-    for step in (2, 9):
-        start = scratch / "whole" / f"checkpoint_{step:08d}.pth.tar"
-        resumed = read_checkpoint(train(cfg, scratch / str(step), resume=start, overrides=SHORT_RUN).out)
-        for part in ("networks", "ema_networks", "trainer", "streams"):
-            difference = first_difference(whole[part], resumed[part], part)
-            _require(not difference, f"resumed at step {step}, {difference} differs. Keep all state in buffers")
+    """In a short run with confident predictions, and late in one that has become confident by itself."""
+    with _half_confident():
+        _resumes_at([2, 9], cfg, SHORT_RUN, scratch)
+    total = cfg["train"]["total_steps"]
+    _resumes_at([total // 2, max(0, total - _RESUMED_STEPS)], cfg, "", scratch)
+
+
+def _resumes_at(steps: list[int], cfg: Config, overrides: str, scratch: Path) -> None:
+    whole, outcomes = _learner(cfg, overrides), {}
+    at_first = unsaved_state(whole.objective)
+    ends = {step: min(step + _RESUMED_STEPS, whole.settings.total_steps) for step in steps}
+    for stop in sorted({*steps, *ends.values()}):
+        _run(whole, stop)
+        outcomes[stop] = _outcome(whole)
+        write_checkpoint(scratch / f"{stop}.pth.tar", take_snapshot(whole, Record()))
+    for step, end in ends.items():
+        restore_snapshot(resumed := _learner(cfg, overrides), read_checkpoint(scratch / f"{step}.pth.tar"))
+        _run(resumed, end)
+        (kept, loose), (kept_now, loose_now) = outcomes[end], _outcome(resumed)
+        changed = [name for name in loose if first_difference(loose[name], at_first.get(name))]
+        lost = [name for name in changed if first_difference(loose[name], loose_now.get(name))]
+        difference = first_difference(kept, kept_now)
+        # A plain number may be a clock's or a counter's for the log, so it is blamed only for an effect.
+        lost = lost if difference else [name for name in lost if isinstance(loose[name], torch.Tensor)]
+        faults = [f"{difference} differs"] * bool(difference)
+        faults += [f"{first_few(lost)} changed without being saved"] * bool(lost)
+        _require(not faults, f"resumed at step {step}, {', and '.join(faults)}. Keep all state in buffers")
+
+
+def _outcome(learner: Learner) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What a checkpoint holds, and what else the model and the trainer do."""
+    snapshot = take_snapshot(learner, Record())
+    kept = {part: snapshot[part] for part in ("networks", "ema_networks", "trainer", "streams")}
+    return copy.deepcopy(kept), unsaved_state(learner.objective)
+
+
+@contextmanager
+def _half_confident() -> Iterator[None]:
+    """Every other sample passes any threshold, so that a dozen steps run the code for both kinds."""
+    answer = Network.answer
+
+    def sharpened(*arguments: Any, **options: Any) -> Output:
+        output = answer(*arguments, **options)
+        logits = output.logits.detach()
+        lead = _LEAD * (logits == logits.amax(1, keepdim=True)) if logits.numel() else logits.clone()
+        lead[1::2] = 0
+        return replace(output, logits=output.logits + lead)
+
+    with mock.patch.object(Network, "answer", sharpened):
+        yield
 
 
 def _ranks_agree(cfg: Config, _: Path, starve_one: bool = False) -> None:
@@ -125,15 +175,16 @@ def first_difference(one: Any, other: Any, name: str = "") -> str | None:
     if isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor):
         same = one.shape == other.shape and bool(((one == other) | (one.isnan() & other.isnan())).all())
     else:
-        same = not isinstance(one, Mapping) and one == other
+        same = not isinstance(one, Mapping | torch.Tensor) and not isinstance(other, torch.Tensor) and one == other
     return None if same else name or "the whole"
 
 
 def _state_after_run(cfg: Config, starve_one: bool, _trainer: Any) -> dict[str, Any]:
     if starve_one:
         _starve_second_rank()
-    learner = _learner(cfg)
-    _run(learner)
+    learner = _learner(cfg, SHORT_RUN)
+    with nullcontext() if starve_one else _half_confident():
+        _run(learner)
     with made_whole(learner.objective):
         return {**learner.objective.state_dict(), "sampler": learner.experiment.streams["labeled"].state_dict()}
 
@@ -156,13 +207,13 @@ def _starve_second_rank() -> None:
     ).start()
 
 
-def _learner(cfg: Config, overrides: str = "") -> Learner:
-    return Learner(Experiment(load_config(cfg, f"{SHORT_RUN}|{overrides}"), torch.device("cpu")))
+def _learner(cfg: Config, overrides: str) -> Learner:
+    return Learner(Experiment(load_config(cfg, overrides), torch.device("cpu")))
 
 
-def _run(learner: Learner) -> None:
+def _run(learner: Learner, until: int | None = None) -> None:
     with closing(learner.experiment):
-        while learner.step < learner.settings.total_steps:
+        while learner.step < (learner.settings.total_steps if until is None else until):
             learner.update()
             figures = learner.monitor.summarize(learner.step).means
             _require(learner.monitor.loss_is_finite, f"the loss is not finite at step {learner.step}: {figures}")

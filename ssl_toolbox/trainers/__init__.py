@@ -11,10 +11,22 @@ from ssl_toolbox.data.splits import class_sizes
 from ssl_toolbox.losses import Criterion
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers import parts
-from ssl_toolbox.trainers.base import Part, Reweighter, Term, Trainer
+from ssl_toolbox.trainers.base import Debiaser, Part, Reweighter, Term, Trainer
 from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
 
-__all__ = ["Needs", "Part", "Reweighter", "RunInfo", "Step", "Sweep", "Term", "Trainer", "build_trainer", "set_up"]
+__all__ = [
+    "Debiaser",
+    "Needs",
+    "Part",
+    "Reweighter",
+    "RunInfo",
+    "Step",
+    "Sweep",
+    "Term",
+    "Trainer",
+    "build_trainer",
+    "set_up",
+]
 
 
 def build_trainer(cfg: Any, **context: Any) -> Trainer:

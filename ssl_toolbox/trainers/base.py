@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ssl_toolbox.core.batch import Batch, Output, Scores
 from ssl_toolbox.core.config.bounds import Spec
 from ssl_toolbox.core.config.settings import read_section
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import LOSSES, REWEIGHTERS, TERMS
 from ssl_toolbox.losses import Criterion
 from ssl_toolbox.losses.perturbation import FeaturePerturbation
@@ -26,7 +27,7 @@ class Part(nn.Module):
 
 class Reweighter(Part):
     def forward(self, scores: Scores, step: Step) -> Tensor:
-        """A weight for each sample, without gradient. Only their proportions matter."""
+        """A weight for each sample, or for each of `scores.label_losses`. Only their proportions matter."""
         raise NotImplementedError
 
 
@@ -46,6 +47,21 @@ class Term(Part):
         return None
 
 
+class Debiaser(Term):
+    """A term that corrects the pseudo-labels of the FixMatch family. Unless it has a `forward`, it adds no loss."""
+
+    def weak_logits(self, logits: Tensor, data_u: Batch, step: Step) -> Tensor:
+        """The logits that the pseudo-labels come from, given the weak view's. They have no gradient."""
+        return logits
+
+    def strong_logits(self, logits: Tensor) -> Tensor:
+        """The logits that the loss on a strong view sees."""
+        return logits
+
+    def forward(self, scores: Scores, step: Step) -> Any:
+        return None
+
+
 class Trainer(nn.Module):
     """An algorithm. A subclass writes `compute_loss`; the loop owns devices, precision, backward and files.
 
@@ -62,6 +78,8 @@ class Trainer(nn.Module):
     needs = Needs()
     refresh_interval: int | None = None
     """Steps between calls of `refresh`, the first of which comes before step 0."""
+    takes_debiasers = False
+    """Whether its pseudo-labels pass through its `Debiaser` terms."""
     reported = "model"
     """Which of `networks` is evaluated unless the config says otherwise, or "ensemble"."""
 
@@ -80,6 +98,10 @@ class Trainer(nn.Module):
         self.criterion = self.build_criterion(loss_x or "cross_entropy", "loss_x")
         self.reweight = REWEIGHTERS.build(reweight, "reweight")
         self.terms: Any = nn.ModuleList(TERMS.build(term, f"terms.{n}") for n, term in enumerate(terms))
+        self.debiasers = [term for term in self.terms if isinstance(term, Debiaser)]
+        if self.debiasers and not self.takes_debiasers:
+            problem = f"{type(self.debiasers[0]).__name__} is for the FixMatch family, and {type(self).__name__}"
+            raise ConfigError(f"{problem} is not of it. Remove the term, or use FixMatch.", "terms")
         self.perturb = None if perturb is None else read_section(FeaturePerturbation, perturb, "perturb")
         parts = {"loss_x": self.criterion if loss_x else None, "reweight": self.reweight, "perturb": self.perturb}
         self.configured_parts = parts | {f"terms.{n}": term for n, term in enumerate(self.terms)}
@@ -124,26 +146,34 @@ class Trainer(nn.Module):
     def score(self, output: Output, batch: Batch, keep: Tensor | None = None) -> Scores:
         """The loss of each sample."""
         keep = torch.ones(len(batch), dtype=torch.bool, device=output.logits.device) if keep is None else keep
-        losses = self.criterion(output.logits, output.columns_of(batch.labels))
+        logits, targets = output.logits, output.columns_of(batch.labels)
+        losses = self.criterion(logits, targets)
         if self.perturb is not None and losses.requires_grad:
-            perturbed = output.network.answer(self.perturb(output.features, losses.mean()), batch.labels)
-            losses = self.criterion(perturbed.logits, batch.labels)
-        return Scores(output, batch, losses, keep)
+            logits = output.network.answer(self.perturb(output.features, losses.mean()), batch.labels).logits
+            losses = self.criterion(logits, targets)
+        of_labels = getattr(self.criterion, "of_labels", None) if self.reweight is not None else None
+        return Scores(output, batch, losses, keep, of_labels and of_labels(logits, targets))
 
     def reduce(self, scores: Scores, step: Step) -> Tensor:
         """The weighted mean of the kept losses. With nothing kept it is a zero that still has a gradient."""
         step.feedback(scores)
-        weights = scores.keep * (1.0 if self.reweight is None else self.reweight(scores, step))
+        losses, weights = scores.losses, scores.keep * 1.0
         mass = self.criterion.mass(scores.batch.labels) if isinstance(self.criterion, Criterion) else 1.0
+        if self.reweight is not None:
+            given = torch.as_tensor(self.reweight(scores, step))
+            if given.ndim == 2 and scores.label_losses is not None:  # equal weights give the plain loss
+                losses, weights, mass = scores.label_losses, weights[:, None], 1 / given.shape[1]
+            weights = weights * given
         total = (weights * mass).sum()
         if self.reweight is not None:  # a weight counts against those of all ranks, as it would in one process
             total = step.gather(total).mean()
-        return (weights * scores.losses).sum() / torch.where(total > 0, total, 1)
+        return (weights * losses).sum() / torch.where(total > 0, total, 1)
 
     def add_terms(self, loss: Tensor, scores: Scores, step: Step) -> Tensor:
         extra: Tensor | float = 0.0
         for term in self.terms:
-            value = term(scores, step)
+            if (value := term(scores, step)) is None:
+                continue
             step.logged.setdefault(f"loss_{term.name}", value.detach())  # of two networks, the first's
             loss, extra = term.supervised_share * loss, extra + term.weight * value
         return loss + extra

@@ -76,7 +76,7 @@ class FixMatchCCSSL(FixMatch):
         mask = (confidence >= self.threshold).float()
         step.observe(data_u, pseudo_label, mask)
         loss_x = self.supervised_loss(labeled, data_x, step)
-        loss_u = (self.criterion_u(strong[0].logits, pseudo_label) * mask).mean()
+        loss_u = (self.consistency(strong[0], pseudo_label) * mask).mean()
         contrast = self.contrast(strong, confidence, pseudo_label)
         loss = loss_x + self.unlabeled_share(step.progress) * (self.lambda_u * loss_u + self.lambda_contrast * contrast)
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "loss_contrast": contrast, "mask_prob": mask.mean()}

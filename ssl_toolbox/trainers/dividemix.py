@@ -9,104 +9,70 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_toolbox.core.batch import NO_LABEL, Batch, Output, masked_mean
+from ssl_toolbox.core.batch import Batch, Output, masked_mean
 from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt, Probability
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
+from ssl_toolbox.losses.mixing import MixUp, sharpen, squared_error
 from ssl_toolbox.models.network import Network
-from ssl_toolbox.trainers.mixmatch import check_takes_soft_targets, soft_supervised_loss
-from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step, Sweep
-from ssl_toolbox.trainers.parts.peers import TwoNetworks
+from ssl_toolbox.trainers.mixmatch import soft_supervised_loss
+from ssl_toolbox.trainers.parts.contract import Needs, RunInfo, Step
+from ssl_toolbox.trainers.parts.dividing import Dividing
 
 
 @TRAINERS.register_module()
-class DivideMix(TwoNetworks):
+class DivideMix(Dividing):
     """Two networks tell each other which labels to drop, then run MixMatch (Li et al., 2020, arXiv 2002.07394).
 
-    Defaults that count epochs stay as they were when a run is extended.
-
     Args:
-        warmup_steps: plain training comes first; by default 10 epochs, but at most a quarter of the run.
-        confidence_penalty: subtract the predictions' entropy during the warm-up, which asymmetric noise needs.
-            The paper then also sets `lambda_u=0`.
-        interval: steps between divisions; by default an epoch, but at most a quarter of the run.
         threshold: a label is kept if its probability of being clean is above this.
         views: how many times each image is augmented. Without augmentation, 1 gives the same result in half the time.
-        T, alpha, lambda_u: as in `MixMatch`.
-        ramp_steps: how long `lambda_u` rises after the warm-up; by default 16 epochs, but at most a quarter of the run.
+        T, alpha, lambda_u: as in `MixMatch`. Under asymmetric noise the paper sets `lambda_u=0`.
         lambda_prior: the weight of KL(uniform ‖ the batch's mean prediction).
         use_unlabeled: images without a label, if there are any, join those whose label was dropped.
     """
 
-    reported = "ensemble"
-
+    ramp_epochs = 16
     clean: Tensor
     """For each sample and network, the probability that its label is right, as the other network judges it."""
 
     def __init__(
         self,
-        warmup_steps: PositiveInt | None = None,
-        confidence_penalty: bool = False,
-        interval: PositiveInt | None = None,
         threshold: Probability = 0.5,
         views: PositiveInt = 2,
         T: Positive = 0.5,
         alpha: Positive = 4.0,
         lambda_u: NonNegative = 25.0,
-        ramp_steps: PositiveInt | None = None,
         lambda_prior: NonNegative = 1.0,
         use_unlabeled: bool = True,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.warmup_steps, self.interval, self.ramp_steps = warmup_steps or 0, interval or 0, ramp_steps or 0
-        self._left_to_default = [key for key in ("warmup_steps", "interval", "ramp_steps") if not getattr(self, key)]
-        self.confidence_penalty, self.threshold, self.T, self.alpha = confidence_penalty, threshold, T, alpha
+        self.threshold, self.T, self.alpha = threshold, T, alpha
         self.lambda_u, self.lambda_prior, self.use_unlabeled = lambda_u, lambda_prior, use_unlabeled
         self.needs = Needs((0,) * views, (0,) * views if use_unlabeled else 0, unlabeled_optional=True)
 
     def setup(self, model: Network, run: RunInfo) -> None:
-        check_takes_soft_targets(self, model)
         super().setup(model, run)
-        self.warmup_steps = self.warmup_steps or run.early_steps(epochs=10)
-        self.ramp_steps = self.ramp_steps or run.early_steps(epochs=16)
-        self.interval = self.interval or run.early_steps(epochs=1)
-        self.refresh_interval = math.gcd(self.warmup_steps, self.interval)  # so that one falls on the warm-up's end
         self.register_buffer("clean", torch.ones(run.num_labeled, 2))
 
-    def get_extra_state(self) -> dict[str, int]:
-        return {"warmup_steps": self.warmup_steps, "interval": self.interval, "ramp_steps": self.ramp_steps}
-
-    def set_extra_state(self, state: dict[str, int]) -> None:
-        """The defaults stay those of the run's first length, so that extending it does not send it back to warm up."""
-        for key in self._left_to_default:
-            setattr(self, key, state[key])
-        self.refresh_interval = math.gcd(self.warmup_steps, self.interval)
-
-    def refresh(self, model: Network, sweep: Sweep, step: Step) -> None:
+    def divide(self, losses: Tensor) -> None:
         """The paper's co-divide: each network's losses say which labels the other one keeps."""
-
-        def losses(batch: Batch) -> Tensor:
-            outputs = self.forward_without_margin(model, batch.views[0])
-            return torch.stack([F.cross_entropy(one.logits, batch.labels, reduction="none") for one in outputs], 1)
-
-        if step.index >= self.warmup_steps and (step.index - self.warmup_steps) % self.interval == 0:
-            by_model, by_peer = map(_clean_probabilities, sweep(losses).T)
-            self.clean.copy_(torch.stack([by_peer, by_model], 1))
+        by_model, by_peer = map(_clean_probabilities, losses.T)
+        self.clean.copy_(torch.stack([by_peer, by_model], 1))
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         if step.index < self.warmup_steps:
             return self.warm_up(data_x, model, step)
         data_u = data_u if self.use_unlabeled else Batch.empty()
         # Every view is a row of its own, and the unlabelled rows come last.
-        inputs = torch.cat([*data_x.views, *data_u.views])
-        inputs, targets = mix_up(inputs, self.targets(data_x, data_u, model, step), self.alpha, step.generator)
-        labeled = Batch.concatenate([replace(data_x, views=[view]) for view in data_x.views])
-        labeled = replace(labeled, views=[inputs[: len(labeled)]])
+        targets = self.targets(data_x, data_u, model, step)
+        mix = MixUp.draw(len(targets), self.alpha, step.generator)
+        blends, targets = mix.before([*data_x.views, *data_u.views]), mix(targets)
+        labeled = replace(data_x, views=blends[: len(data_x.views)]).views_as_rows()
         trusted = self.clean[labeled.indices] > self.threshold
         first, second = (
-            self.mixmatch_losses(output, labeled, targets[:, network], trusted[:, network], step)
-            for network, output in enumerate(self.forward_without_margin(model, inputs))
+            self.mixmatch_losses(mix.after([output], blends[0])[0], labeled, targets[:, n], trusted[:, n], step)
+            for n, output in enumerate(self.forward_without_margin(model, blends))
         )
         loss_x, loss_u, prior = first + second
         weight = self.lambda_u * min(1, (step.index - self.warmup_steps) / self.ramp_steps)
@@ -122,19 +88,11 @@ class DivideMix(TwoNetworks):
         loss_u = masked_mean(squared_error(output.logits, targets), ~F.pad(trusted, (0, len(targets) - count)))
         return torch.stack([loss_x, loss_u, _divergence_from_uniform(output.logits)])
 
-    def warm_up(self, batch: Batch, model: Network, step: Step) -> dict[str, Tensor]:
-        first, second = self.forward_both(model, batch)
-        loss = loss_x = self.supervised_loss(first, batch, step) + self.supervised_loss(second, batch, step)
-        if self.confidence_penalty:
-            log_p = torch.stack([first.logits, second.logits]).log_softmax(2)
-            loss = loss_x + (log_p.exp() * log_p).sum() / len(batch)
-        return {"loss": loss, "loss_x": loss_x}
-
     @torch.no_grad()
     def targets(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> Tensor:
         """(rows, networks, classes): a kept label refined by the network's own prediction, or else a pseudo-label."""
         views = len(data_x.views)
-        outputs = self.forward_without_margin(model, torch.cat([*data_x.views, *data_u.views]))
+        outputs = self.forward_without_margin(model, [*data_x.views, *data_u.views])
         of_x, of_u = torch.stack([one.logits for one in outputs], 1).softmax(2).tensor_split([views * len(data_x)])
         own = of_x.unflatten(0, (views, len(data_x))).mean(0)
         pseudo_labels_u = of_u.unflatten(0, (views, len(data_u))).mean((0, 2))[:, None].expand(-1, 2, -1)
@@ -146,11 +104,6 @@ class DivideMix(TwoNetworks):
         if data_u:
             step.observe(data_u, pseudo_labels_u[:, 0].argmax(1))
         return sharpen(torch.cat([targets_x] * views + [pseudo_labels_u] * views), self.T)
-
-    def forward_without_margin(self, model: Network, inputs: Tensor) -> tuple[Output, Output]:
-        """Both networks' outputs without the margin, which counts against the given label."""
-        missing = torch.full((len(inputs),), NO_LABEL, device=inputs.device)
-        return self.forward_both(model, Batch([inputs], missing, missing))
 
 
 def _clean_probabilities(losses: Tensor) -> Tensor:

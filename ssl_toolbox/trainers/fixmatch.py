@@ -1,5 +1,6 @@
 """FixMatch, and the objective that its family shares."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -35,6 +36,7 @@ class WeakToStrong(ViewPasses):
     """
 
     policy: Policy
+    takes_debiasers = True
 
     def __init__(
         self,
@@ -53,7 +55,7 @@ class WeakToStrong(ViewPasses):
         labeled, strong, probabilities, mask = self.run_passes(data_x, data_u, model, step, self.pseudo_label)
         loss_x = self.supervised_loss(labeled, data_x, step)
         target = self.targets(probabilities)
-        loss_u = (self.criterion_u(strong.logits, target) * mask).sum() / len(data_u)
+        loss_u = (self.consistency(strong, target) * mask).sum() / len(data_u)
         weighted_u = self.unlabeled_objective(loss_u, strong, mask, step)
         loss = loss_x + self.unlabeled_share(step.progress) * weighted_u
         return {"loss": loss, "loss_x": loss_x, "loss_u": loss_u, "mask_prob": mask.sum() / len(data_u)}
@@ -68,7 +70,18 @@ class WeakToStrong(ViewPasses):
         return probabilities, mask
 
     def guided(self, weak: Output, data_u: Batch, step: Step) -> Output:
-        return weak if self.warm_start is None else self.warm_start(weak, data_u, step)
+        """The weak view's output as the warm start and the debiasers leave it."""
+        weak = weak if self.warm_start is None else self.warm_start(weak, data_u, step)
+        for debiaser in self.debiasers:
+            weak = replace(weak, logits=debiaser.weak_logits(weak.logits.detach(), data_u, step))
+        return weak
+
+    def consistency(self, strong: Output, targets: Tensor) -> Tensor:
+        """The loss of each strong view."""
+        logits = strong.logits
+        for debiaser in self.debiasers:
+            logits = debiaser.strong_logits(logits)
+        return self.criterion_u(logits, targets)
 
     def weak_probabilities(self, weak: Output, step: Step) -> Tensor:
         return weak.logits.detach().softmax(1)

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ssl_toolbox.core.batch import Scores
+from ssl_toolbox.core.batch import NO_LABEL, Scores
 from ssl_toolbox.core.config.bounds import BelowOne, Positive, PositiveInt
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import REWEIGHTERS, TRAINERS
@@ -25,7 +25,8 @@ SPAN_MOMENTUM = 0.9
 class GradientHarmonizer(Reweighter):
     """Weighs a sample by how rare its feature gradient's norm is (Li et al., 2019, arXiv 1811.05181).
 
-    A sample that the trainer dropped, or whose norm is not finite, weighs 0.
+    A sample that the trainer dropped, or whose norm is not finite, weighs 0. With multi-label data it is the paper's
+    GHM-C: each label of each sample is weighed by itself, and its norm is |σ(logit) − target|, which spans 0 to 1.
 
     Args:
         bins: how many equal bins the norms fall into. The last one has no upper end.
@@ -33,10 +34,12 @@ class GradientHarmonizer(Reweighter):
             norm of recent batches.
         momentum: of each bin's running count, which moves only in the batches that have a sample in it.
         max_ratio: no sample weighs more than this many times another. Once nearly all norms are in the first bin,
-            a lone outlier would otherwise outweigh the rest of the batch. By default 10, or no limit with `bin_width`.
+            a lone outlier would otherwise outweigh the rest of the batch. By default 10, or no limit with `bin_width`
+            or multi-label data, where the easy negatives outnumber the rest by far more.
     """
 
     all_logits = False
+    multi_label = weighs_labels = True
     counts: Tensor
     span: Tensor
 
@@ -49,23 +52,30 @@ class GradientHarmonizer(Reweighter):
     ) -> None:
         super().__init__()
         self.bins, self.bin_width, self.momentum = bins, bin_width, momentum
-        self.max_ratio = max_ratio or (math.inf if bin_width else ADAPTIVE_MAX_RATIO)
+        self.max_ratio = max_ratio
         self.register_buffer("counts", torch.zeros(bins))
         self.register_buffer("span", torch.tensor(bins * (bin_width or 0.0)))
 
     def forward(self, scores: Scores, step: Step) -> Tensor:
-        norms = scores.gradient_norms
-        shares = scores.keep.float() * norms.isfinite()
+        if scores.label_losses is not None:
+            norms = (scores.output.logits.detach().sigmoid() - scores.batch.labels).abs()
+            shares = scores.keep[:, None].float() * (scores.batch.labels != NO_LABEL)
+        else:
+            norms, shares = scores.gradient_norms, scores.keep.float()
+        shares = shares * norms.isfinite()
         norms = norms.where(shares > 0, 0)
-        width = self.bin_width or self._follow_span(norms, step) / self.bins
+        fixed_width = self.bin_width or (1 / self.bins if norms.ndim == 2 else None)
+        width = fixed_width or self._follow_span(norms, step) / self.bins
         bin_of = (norms / width).nan_to_num(0).clamp(max=self.bins - 1).long()
 
         # Ranks exchange counts rather than norms, so their batches may differ in size.
-        members = bin_of[:, None] == torch.arange(self.bins, device=norms.device)
-        counts = step.gather((members * shares[:, None]).sum(0, keepdim=True)).sum(0)
+        counts = step.gather(shares.new_zeros(1, self.bins).index_add_(1, bin_of.flatten(), shares.reshape(1, -1))).sum(
+            0
+        )
         occupied = counts > 0
         self.counts.copy_(self.counts.lerp(counts, 1 - self.momentum).where(occupied, self.counts))
-        density = self.counts.clamp(min=(self.counts * occupied).max() / self.max_ratio)
+        max_ratio = self.max_ratio or (math.inf if fixed_width else ADAPTIVE_MAX_RATIO)
+        density = self.counts.clamp(min=(self.counts * occupied).max() / max_ratio)
         return density[bin_of].reciprocal().where(shares > 0, 0)
 
     def _follow_span(self, norms: Tensor, step: Step) -> Tensor:
@@ -83,7 +93,7 @@ class GHM(Classifier):
     It is `Classifier` with `reweight=dict(type="GHM", ...)`, and takes that reweighter's keys.
     """
 
-    needs = Needs(all_logits=False)
+    needs = Needs(multi_label=True, all_logits=False)
 
     def __init__(
         self,

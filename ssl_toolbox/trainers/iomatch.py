@@ -1,6 +1,5 @@
 """IOMatch."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -65,7 +64,7 @@ class IOMatch(WeakToStrong):
         self.open_head = nn.Linear(_WIDTH, run.num_classes + 1)
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
-        both_views = replace(Batch.concatenate([data_x, data_x]), views=[torch.cat(data_x.views)])
+        both_views = data_x.views_as_rows()
         labeled, weak, strong = self.forward_views(both_views, data_u, model, step)
         loss_x = self.supervised_loss(labeled, both_views, step)
         with full_precision(labeled.features):
@@ -82,7 +81,7 @@ class IOMatch(WeakToStrong):
         step.observe(data_u, pseudo_label.argmax(1), mask)
         step.log("unknown_share", (unknown >= 0.5).float().mean())
 
-        loss_u = (self.criterion_u(strong.logits, pseudo_label) * mask).mean()
+        loss_u = (self.consistency(strong, pseudo_label) * mask).mean()
         loss_open = (F.cross_entropy(open_logits, open_target, reduction="none") * open_mask).mean()
         unlabeled = self.lambda_u * loss_u + self.lambda_open * loss_open
         loss = loss_x + self.lambda_binary * loss_binary + self.unlabeled_share(step.progress) * unlabeled

@@ -11,7 +11,7 @@ from ssl_toolbox.core.batch import Batch, Output
 from ssl_toolbox.core.config.bounds import NonNegative, Positive, Probability
 from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
-from ssl_toolbox.losses.mixing import mix_up, sharpen, squared_error
+from ssl_toolbox.losses.mixing import MixUp, sharpen, squared_error
 from ssl_toolbox.models.heads.basic import NormSoftmax
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Trainer
@@ -69,10 +69,10 @@ class MixMatch(Trainer):
             first, second = (output.logits.softmax(1) for output in model.joint(data_u.views))
         pseudo_labels, count = sharpen((first + second) / 2, self.T), len(data_x)
         step.observe(data_u, pseudo_labels.argmax(1))
-        inputs = torch.cat([data_x.views[0], *data_u.views])
         targets = torch.cat([F.one_hot(data_x.labels, pseudo_labels.shape[1]), pseudo_labels, pseudo_labels])
-        inputs, targets = mix_up(inputs, targets, self.alpha, step.generator)
-        labeled, unlabeled = model.joint([inputs[:count], inputs[count:]], data_x.labels)
-        loss_x = soft_supervised_loss(self, labeled, replace(data_x, views=[inputs[:count]]), targets[:count], step)
-        loss_u = squared_error(unlabeled.logits, targets[count:]).mean()
+        mix = MixUp.draw(len(targets), self.alpha, step.generator)
+        blends, targets = mix.before([data_x.views[0], *data_u.views]), mix(targets)
+        labeled, *unlabeled = mix.after(model.joint(blends, data_x.labels), blends[0], data_x.labels)
+        loss_x = soft_supervised_loss(self, labeled, replace(data_x, views=blends[:1]), targets[:count], step)
+        loss_u = squared_error(torch.cat([output.logits for output in unlabeled]), targets[count:]).mean()
         return {"loss": loss_x + self.lambda_u * step.ramp(self.ramp) * loss_u, "loss_x": loss_x, "loss_u": loss_u}

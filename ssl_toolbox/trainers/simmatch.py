@@ -73,7 +73,7 @@ class SimMatch(WeakToStrong):
         step.observe(data_u, target.argmax(1), mask)
 
         loss_x = self.supervised_loss(labeled, data_x, step)
-        loss_u = (self.criterion_u(strong.logits, target) * mask).mean()
+        loss_u = (self.consistency(strong, target) * mask).mean()
         loss_instance = uses_bank * F.cross_entropy(self.similarities(strong), instance_target)
         self.remember(step.ema(data_x.views[0]) if self.pseudo_with_ema and step.ema else labeled, data_x, step)
         unlabeled = self.lambda_u * loss_u + self.lambda_instance * loss_instance

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from ssl_toolbox.core.batch import Scores
+from ssl_toolbox.core.batch import Output, Scores
 from ssl_toolbox.core.config.bounds import BelowOne, NonNegative, NonNegativeInt, Positive
 from ssl_toolbox.core.errors import ConfigError
+from ssl_toolbox.core.inputs import is_continuous
 from ssl_toolbox.core.precision import full_precision
 from ssl_toolbox.core.registry import TERMS, TRAINERS
 from ssl_toolbox.models.network import Network
@@ -26,7 +27,8 @@ class VirtualAdversarial(Term):
     """Keeps predictions on unlabelled samples steady under the worst nudge (Miyato et al., 2018, arXiv 1704.03976).
 
     It is KL(p(x) ‖ p(x + eps·r)), where p(x) is a constant and r is the unit direction in which that grows fastest.
-    Its passes share one dropout mask, and leave BatchNorm's running statistics alone.
+    Its passes share one dropout mask, and leave BatchNorm's running statistics alone. Inputs that cannot be nudged,
+    such as tokens, have their features nudged instead.
 
     Args:
         eps: the nudge's Euclidean length over a whole sample, after the pipeline's normalisation.
@@ -52,9 +54,13 @@ class VirtualAdversarial(Term):
     def forward(self, scores: Scores, step: Step) -> Tensor:
         if step.progress < self.start:
             return scores.losses.new_zeros(())
-        inputs = step.data_u.views[0].float()
+        network, inputs = scores.output.network, step.data_u.views[0]
+        if not is_continuous(inputs):
+            with frozen_statistics(network):
+                network, inputs = _Heads(network), network(inputs).features
+        inputs = inputs.float()
         direction = torch.rand(inputs.shape, generator=step.generator, device=inputs.device) - 0.5
-        return self.loss_from(direction, scores.output.network, inputs)
+        return self.loss_from(direction, network, inputs)
 
     def loss_from(self, direction: Tensor, network: Network, inputs: Tensor) -> Tensor:
         """The loss, with the search for the worst nudge starting at `direction`."""
@@ -92,6 +98,17 @@ class VAT(Classifier):
         super().__init__(terms=terms, **common)
         if sum(isinstance(term, VirtualAdversarial) for term in self.terms) > 1:
             raise ConfigError("VAT adds its own term. Remove this one, or use the Classifier trainer.", "terms")
+
+
+class _Heads(Network):
+    """A network without its trunk."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor, labels: Tensor | None = None) -> Output:
+        return self.network.answer(inputs, labels)
 
 
 def _dropout_rewound(device: torch.device) -> Any:

@@ -80,7 +80,7 @@ def test_diagnostics_judge_only_the_labels_that_are_guessed():
     assert diagnostics.summarize(1)["pseudo_acc"] == pytest.approx(12 / 15)
 
 
-@pytest.mark.parametrize("name", ["FlexMatch", "PseudoLabel", "MixMatch", "CoTeaching", "DivideMix", "GHM", "VAT"])
+@pytest.mark.parametrize("name", ["FlexMatch", "PseudoLabel", "MixMatch", "CoTeaching", "DivideMix", "VAT"])
 def test_a_trainer_that_cannot_says_so(name):
     with pytest.raises(ConfigError, match=f"{name} needs one label an image"):
         check_trainer(build_trainer(name, num_classes=3, multi_label=True), True)
@@ -97,7 +97,7 @@ def test_a_subclass_must_declare_it_again(monkeypatch):
     [
         ("train.trainer.loss_x", "focal"),
         ("train.trainer.loss_u", "gce"),
-        ("train.trainer.reweight", "GHM"),
+        ("train.trainer.reweight", dict(type="weight_table", table=[1, 2], bin_width=1)),
         ("train.trainer.terms", [{"type": "VAT"}]),
         ("train.trainer.sampler", "dop"),
         ("train.trainer.DA", {"da_len": 2}),

@@ -6,7 +6,7 @@ import pytest
 from plugins import faulty  # noqa: F401
 from support.harness import tiny
 
-from ssl_toolbox import RunFolderError, compare
+from ssl_toolbox import RunFolderError, UserError, compare
 from ssl_toolbox.cli import main
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.core.config.files import config_text
@@ -64,3 +64,76 @@ def test_tables_give_the_mean_and_the_sample_deviation():
     comparison = Comparison([Row("a_b 5%", 3, runs, {})], [])
     assert "| a_b 5% | 92.0 ± 2.0 | 4 | 3 |" in comparison.markdown()
     assert r"a\_b 5\% & 92.0 $\pm$ 2.0 & 4 & 3 \\" in comparison.latex()
+
+
+def row_of(name, values, metric="top1", **keys):
+    runs = [{"main_metric": metric, metric: value, "seed": seed} for seed, value in values.items()]
+    return Row(name, 3, runs, {}, **keys)
+
+
+def test_a_table_of_methods_by_settings_marks_the_best_and_pairs_its_tests():
+    figures = {
+        ("Base", "few"): {1: 70, 2: 80, 3: 90},
+        ("=Ours", "few"): {3: 93, 1: 71, 2: 82},
+        ("Base", "many"): {1: 95, 2: 96, 3: 97},
+        ("=Ours", "many"): {1: 94},
+    }
+    rows = [row_of(name, values, column=column, baseline="Base") for (name, column), values in figures.items()]
+    comparison = Comparison(rows, [])
+    # The differences 1, 2 and 3 give t = 2√3. With two degrees of freedom, p = 1 − t / √(2 + t²).
+    assert comparison.markdown().splitlines()[:4] == [
+        "| Config | few | many |",
+        "| --- | --- | --- |",
+        "| Base | 80.0 ± 10.0 | **96.0 ± 1.0** |",
+        "| =Ours | **82.0 ± 11.0** (p = 0.074) | 94.0 (seeds: 1 of 3) |",
+    ]
+    assert r"\textbf{82.0 $\pm$ 11.0}" in comparison.latex()
+    ours = list(csv.DictReader(comparison.csv().splitlines()))[1]
+    assert [ours[key] for key in ("config", "setting", "top1_seed1", "top1_seed3")] == ["'=Ours", "few", "71", "93"]
+    assert (float(ours["top1_difference"]), float(ours["top1_p"])) == pytest.approx((2, 1 - (12 / 14) ** 0.5))
+
+
+@pytest.mark.parametrize(("metric", "declared", "bold"), [("loss", None, "a"), ("mm", False, "a"), ("mm", None, "")])
+def test_the_best_is_the_lowest_where_lower_is_better(metric, declared, bold):
+    rows = [row_of("a", {1: 1.0}, metric), row_of("b", {1: 2.0}, metric)]
+    rows[0].runs[0].update({} if declared is None else {"higher_is_better": declared})
+    assert "".join(line[2] for line in Comparison(rows, []).markdown().splitlines() if "**" in line) == bold
+
+
+def test_one_command_makes_a_papers_table_and_a_second_table_leaves_it(configs, tmp_path):
+    out, named = tmp_path / "out", [f"Labels alone={configs[0]}", f"FixMatch (ours)={configs[1]}"]
+    command = ["compare", *named, "--out", str(out), "--seeds", "1", "2", "--baseline", "Labels alone"]
+    command += ["--columns", "20 labels=data num_labeled 20", "data noise dict(type=pair, rate=0.1)"]
+    assert main([*command, "--grid-for", "fix_match", "low=train trainer threshold 0.2"]) == 0
+    first = {file: file.read_bytes() for file in out.glob("*.*") if file.is_file()}
+    header, _, baseline, ours, *_ = (out / "results.md").read_text().splitlines()
+    assert header == "| Config | 20 labels | data noise dict(type=pair, rate=0.1) |"
+    assert (baseline.count("(p "), ours.count("(p "), ours.split(" | ")[0]) == (0, 2, "| FixMatch (ours) (low)")
+    assert read_checkpoint(next(out.glob("fix_match*20*/seed1")))["config"]["train"]["trainer"]["threshold"] == 0.2
+
+    runs = set(out.glob("*/seed*"))
+    for _ in range(2):
+        assert compare(configs[:1], out, seeds=[1], columns=["data num_labeled 20"]).path == out / "results-2.md"
+    assert set(out.glob("*/seed*")) == runs
+    assert all(file.read_bytes() == content for file, content in first.items())
+    assert compare(configs[:1], out, seeds=[1], columns=["data num_labeled 20"], name="small").path == out / "small.md"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (dict(grid=[["train trainer threshold 0.5"]]), "plain .* Classifier takes no such key.* --grid-for"),
+        (dict(grid_for={"fix_match": [["", "train trainer threshold 7"]]}), "less than or equal to 1"),
+        (dict(grid=[["optimizer lr 0.1", "optimizer lrr 0.1"]]), "optimizer.lrr"),
+        (dict(columns=["", "model widht 3"]), "model.widht"),
+        (dict(columns=["", "data noise dict(type=instanse, rate=0.1)"]), "instance"),
+        (dict(grid_for={"fixmatch": [[""]]}), "Did you mean 'fix_match'"),
+        (dict(baseline="plane"), "names no row"),
+        (dict(baseline="plain", grid_for={"plain": [["optimizer lr 0.1", "optimizer lr 0.2"]]}), "several rows"),
+        (dict(name="../table"), "without its folder"),
+    ],
+)
+def test_a_mistake_is_found_before_any_run(configs, tmp_path, keys, message):
+    with pytest.raises(UserError, match=message):
+        compare(configs[1::-1], tmp_path / "out", **keys)
+    assert not (tmp_path / "out").exists()

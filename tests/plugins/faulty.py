@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -91,6 +92,35 @@ class Flawed(Trainer):
             case "no loss":
                 return {"total": loss}
         return {"loss": loss}
+
+
+@TRAINERS.register_module()
+class Forgets(Trainer):
+    """Keeps something outside its buffers, and touches it only once a pseudo-label passes, or from step `start`."""
+
+    needs = Needs(unlabeled_views=1)
+
+    def __init__(self, what: str, start: int = 0, **common):
+        super().__init__(**common)
+        self.what, self.start, self.mean, self.number, self.queue = what, start, torch.full((10,), 0.1), 1.0, []
+        self.register_buffer("unsaved", torch.zeros(()), persistent=False)
+
+    def compute_loss(self, data_x, data_u, model, step):
+        loss = self.supervised_loss(model(data_x.views[0]), data_x, step)
+        probabilities = model(data_u.views[0]).logits.detach().softmax(1)
+        passed = probabilities[probabilities.amax(1) > 0.95]
+        self.latest, self.clock = probabilities, time.monotonic()  # neither is state
+        if len(passed) and step.index >= self.start:
+            match self.what:
+                case "mean":
+                    self.mean = 0.9 * self.mean + 0.1 * passed.mean(0)
+                case "number":
+                    self.number = 0.9 * self.number + 0.1 * float(passed[:, 0].mean())
+                case "queue":
+                    self.queue.append(passed.numpy())
+                case "unsaved":
+                    self.unsaved += 1
+        return {"loss": loss * self.number}
 
 
 @EVALUATORS.register_module()

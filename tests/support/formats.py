@@ -130,3 +130,35 @@ def write_medmnist(file, shape=(28, 28)):
         arrays[f"{name}_labels"] = (np.arange(count, dtype=np.uint8) % 3)[:, None]
     np.savez_compressed(file, **arrays)
     return arrays
+
+
+def write_clothing1m(root):
+    """Six noisy training images, of which the first also has a clean label; two to validate, and three to test."""
+    keys = [f"images/{number % 2}/0{number % 3}/{number},7.jpg" for number in range(12)]
+    for key, image in zip(keys, pictures(12, 1, 20)[0], strict=True):
+        Image.fromarray(image).save(_folder(root, Path(key).parent) / Path(key).name)
+    lists = {
+        "category_names_eng": ["T-Shirt", "Shirt", "Down Coat"],
+        "noisy_label_kv": [f"{key} {n % 3}" for n, key in reversed(list(enumerate(keys[:8])))],
+        "clean_label_kv": [f"{key} {(n + 1) % 3}" for n, key in enumerate(keys) if n == 0 or n >= 6],
+        "noisy_train_key_list": keys[:6],
+        "clean_val_key_list": keys[6:8],
+        "clean_test_key_list": keys[8:11],
+        "clean_train_key_list": keys[11:],
+    }
+    for name, lines in lists.items():
+        (root / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+
+
+def write_webvision(root):
+    """Three classes, with two training images and one validation image each."""
+    train = [(f"google/q000{n // 2 + 1}/a{n}.jpg", n // 2) for n in range(6)]
+    val = [(f"val00000{n + 1}.jpg", 2 - n) for n in range(3)]
+    files = [root / name for name, _ in train] + [root / "val_images_256" / name for name, _ in val]
+    for file, image in zip(files, pictures(9, 1, 20)[0], strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    info = _folder(root, "info")
+    for name, entries in (("train_filelist_google", train), ("val_filelist", val)):
+        (info / f"{name}.txt").write_text("".join(f"{path} {label}\n" for path, label in entries))
+    (info / "synsets.txt").write_text("n01440764 tench, Tinca tinca\nn01443537 goldfish\nn01484850 great white shark\n")

@@ -13,6 +13,7 @@ VARIANTS = {
     "coteaching-gradients": dict(
         type="CoTeaching", candidates="disagree_or_wrong", accumulate="gradients", mutual_weight=0.5, share_trunk=True
     ),
+    "long-tail-parts": dict(type="FlexMatch", terms=["DebiasPL", dict(type="DARP", interval=3), "CoSSL"]),
     "always-sampling": dict(type="ImportanceSampling", threshold=0),
     "fixmatch-with-parts": dict(
         type="FixMatch", DA={"da_len": 4}, reweight="GHM", sampler="imp", terms=["triplet"], perturb={"mode": "gg"}
@@ -51,6 +52,16 @@ def test_a_variant_keeps_the_contract(name):
 def test_a_flaw_is_caught(flaw, check, message):
     with pytest.raises(AssertionError, match=message):
         check_trainer(dict(type="Flawed", flaw=flaw), checks=[check])
+
+
+@pytest.mark.parametrize(("what", "start"), [("mean", 0), ("mean", 100), ("number", 0), ("queue", 0), ("unsaved", 0)])
+def test_state_that_only_confident_samples_touch_is_named(what, start):
+    with pytest.raises(AssertionError, match=rf"trainer\.{what}.* changed without being saved"):
+        check_trainer(dict(type="Forgets", what=what, start=start), checks=["resume"])
+
+
+def test_what_each_step_overwrites_is_no_state():
+    check_trainer(dict(type="Forgets", what="nothing"), checks=["resume"])
 
 
 def test_drawing_from_the_global_generators_still_resumes_exactly():

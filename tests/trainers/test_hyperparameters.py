@@ -36,6 +36,7 @@ VALUES = {
     "noise_rate": [0.2, "auto"],
     "GHM.max_ratio": [1.5],
     "GHM.bin_width": [0.05],
+    "Dash.gamma": [2.0],
     "VAT.xi": [1.0],
     "contrast_with_threshold": [0.5],
 }
@@ -44,6 +45,12 @@ VALUES = {
 WHEN = {
     **{name: dict(threshold=0.3) for name in ("FixMatch", "FixMatchCCSSL", "PseudoLabel", "SimMatch", "UDA")},
     "IOMatch": dict(threshold=0.2, open_threshold=0.45),
+    "DeFixMatch": dict(threshold=0.3),
+    "Dash": dict(warmup_steps=2, interval=2, C=1.0, gamma=1.1),
+    "Dash.rho_min": dict(rho_min=2.5),
+    "Dash.interval": dict(interval=1),
+    "ProMix": dict(threshold=0.2, relabel_from=0.8, momentum=0.5, lambda_u=1.0, rho=0.3),
+    "ReMixMatch": dict(ramp=0.8),
     "SOP": dict(init_std=0.1),
     **{name: dict(threshold=0.3, contrast_threshold=0.15, queue_batch=2) for name in ("CoMatch", "CoMatchCCSSL")},
     **{name: dict(noise_rate=0.4) for name in ("CoTeaching", "JoCoR")},
@@ -62,6 +69,7 @@ RUN = {
     "noise_rate": "data num_labeled 500",
     "FreeMatch.clip_threshold": "train total_steps 30|optimizer lr 0.5",
     "DOPMining.negatives": "model head dict(type=PartialFC, rate=0.5)|data batch_size 4|train total_steps 40",
+    "ProMix.interval": "data num_labeled 500",
     "Propagation": "data noise dict(type=symmetric, rate=0.2)|data num_labeled 200|train total_steps 4",
 }
 

@@ -5,7 +5,7 @@ from support.harness import Passthrough, batch_of, ready_trainer, tiny
 from support.mixup import assert_same_loss_and_gradients, plain_mix, plain_sharpen, seeded_draws, small_network
 
 from ssl_toolbox import ConfigError, Step, build_model, train
-from ssl_toolbox.losses.mixing import mix_up, sharpen
+from ssl_toolbox.losses.mixing import MixUp, sharpen
 
 
 @pytest.mark.parametrize(("index", "ramp", "weight"), [(0, 0.4, 0), (10, 0.4, 5), (70, 0.4, 20), (0, 0.0, 20)])
@@ -31,9 +31,9 @@ def test_mixmatch_follows_its_formulas(index, ramp, weight):
 
 def test_a_row_keeps_the_larger_share_of_itself_and_its_target_follows():
     np.random.seed(0)
-    mixes = [mix_up(torch.eye(6), torch.eye(6), 1.0, torch.Generator().manual_seed(seed)) for seed in range(300)]
-    assert all(torch.equal(inputs, targets) for inputs, targets in mixes)
-    shares = torch.stack([inputs.diagonal().min() for inputs, _ in mixes])
+    mixes = [MixUp.draw(6, 1.0, torch.Generator().manual_seed(seed)) for seed in range(300)]
+    assert all(torch.equal(torch.cat(mix.before(torch.eye(6).split(2))), mix(torch.eye(6))) for mix in mixes)
+    shares = torch.stack([mix(torch.eye(6)).diagonal().min() for mix in mixes])
     assert shares.min() >= 0.5
     assert shares.mean().item() == pytest.approx(0.75, abs=0.03)  # Beta(1, 1) is uniform
 

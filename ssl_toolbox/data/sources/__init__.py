@@ -12,4 +12,5 @@ from ssl_toolbox.data.sources import (  # noqa: F401 (they register themselves)
     mnist,
     recordio,
     stl10,
+    web_noise,
 )

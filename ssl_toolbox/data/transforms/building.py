@@ -51,14 +51,14 @@ def apply_to_one(transform: Transform, item: Item) -> Item:
     if isinstance(result, np.ndarray):  # as OpenCV and NumPy code returns it
         is_image = isinstance(item, Image.Image) and result.dtype == np.uint8
         return Image.fromarray(result) if is_image else torch.from_numpy(result.copy())
-    if not isinstance(result, Image.Image | Tensor):
+    if result is None or (isinstance(item, Image.Image) and not isinstance(result, Image.Image | Tensor | Mapping)):
         raise ValueError(f"it returned a {type(result).__name__}, but it should return one PIL image or tensor.")
     return result
 
 
 def require_same_type(before: Item, after: Item) -> Item:
     """Guards a step that only some items take: 0-255 bytes and floats could not be told apart once stacked."""
-    if isinstance(before, Image.Image) and isinstance(after, Image.Image):
+    if type(before) is type(after) and not isinstance(before, Tensor):
         return after
     if to_tensor(before).dtype != to_tensor(after).dtype:
         raise ValueError("it would turn only some inputs into floats. Put ToTensor before it.")

@@ -17,7 +17,7 @@ from ssl_toolbox.trainers import Trainer
 
 def check_trainer(trainer: Trainer, multi_label: bool) -> None:
     if multi_label and not trainer.needs.multi_label:
-        remedy = "Use Classifier, FixMatch or KD. A trainer of your own can declare Needs(multi_label=True)."
+        remedy = "Use Classifier, FixMatch, GHM or KD. A trainer of your own can declare Needs(multi_label=True)."
         raise refusal(type(trainer).__name__, remedy, "train.trainer.type")
     for name, key in (("criterion", "loss_x"), ("criterion_u", "loss_u")):
         if (criterion := getattr(trainer, name, None)) is not None:
@@ -29,6 +29,13 @@ def check_trainer(trainer: Trainer, multi_label: bool) -> None:
             raise refusal(type(term).__name__, "Remove it, or what in the model asks for it.", "train.trainer.terms")
     if trainer.reweight is not None and not _declares(trainer.reweight):
         raise refusal(type(trainer.reweight).__name__, "Remove this key.", "train.trainer.reweight")
+    if (
+        trainer.reweight is not None
+        and getattr(trainer.reweight, "weighs_labels", False)
+        and not hasattr(trainer.criterion, "of_labels")
+    ):
+        problem = "has no of_labels(logits, targets), so the reweighting cannot weigh each label. Remove either."
+        raise ConfigError(problem, "train.trainer.loss_x")
     if trainer.sampler is not None:
         _check_sampler(trainer.sampler)
 

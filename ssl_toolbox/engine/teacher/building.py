@@ -118,4 +118,6 @@ def example_views(loader: Loader) -> Tensor:
 
 def format_of(loader: Loader) -> InputFormat:
     """That of the loader's first view."""
-    return InputFormat(tuple(example_views(loader).shape[1:]), loader.pipelines[0].normalization)
+    view = example_views(loader)
+    shape = () if loader.collate or not isinstance(view, Tensor) else tuple(view.shape[1:])  # lengths vary
+    return InputFormat(shape, loader.pipelines[0].normalization)

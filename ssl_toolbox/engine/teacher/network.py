@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
 
 from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.config.files import find_config, plain, read_config
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
+from ssl_toolbox.core.inputs import Inputs, count_rows
 from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.data.loading import build_pipeline
 from ssl_toolbox.data.preprocessing import Preprocessing
@@ -79,10 +79,10 @@ def check_classes(theirs: Sequence[str], ours: Sequence[str], name: str) -> None
     )
 
 
-def has_margin(network: Network, views: Tensor) -> bool:
+def has_margin(network: Network, views: Inputs) -> bool:
     """Whether a label changes the logits. Asking the network works for any head, a plugin's too."""
     with evaluating(network):
-        labels = torch.zeros(len(views), dtype=torch.long, device=views.device)
+        labels = torch.zeros(count_rows(views), dtype=torch.long, device=next(network.parameters()).device)
         return not torch.allclose(network(views, labels).logits, network(views).logits, atol=1e-4)
 
 
@@ -101,6 +101,8 @@ def read_checkpoint_teacher(path: str | Path, classes: Sequence[str]) -> Teacher
 def _from_config(given: dict[str, Any], classes: Sequence[str], student: InputFormat, name: str) -> TeacherNetwork:
     if not given.get("model"):
         raise ConfigError("it has no 'model'. Give dict(model=dict(type=…), pretrained=FILE), or a checkpoint's path.")
+    if not student.shape:
+        raise ConfigError("a config cannot be tried on collated inputs. Train it, and give its run folder.")
     cfg = load_config(given)
     weights, origin = read_pretrained(cfg["pretrained"]) if cfg["pretrained"] else ({}, "")
     if is_ours := "format_version" in weights:
@@ -136,7 +138,7 @@ def _stored_format(stored: Mapping[str, Any]) -> InputFormat:
     preprocessing, shape = Preprocessing(**stored["preprocessing"]), stored["model_context"]["input_shape"]
     if stored["config"]["data"].get("cache_features"):  # it learnt from features, but holds their backbone too
         shape = preprocessing([Image.new("RGB", (1, 1))], torch.device("cpu")).shape[1:]
-    return InputFormat(tuple(shape), preprocessing.pipeline.normalization)
+    return InputFormat(() if preprocessing.collated else tuple(shape), preprocessing.pipeline.normalization)
 
 
 def _configured_format(cfg: Mapping[str, Any], default: InputFormat) -> InputFormat:

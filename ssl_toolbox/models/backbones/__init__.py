@@ -3,6 +3,7 @@
 from ssl_toolbox.models.backbones import (  # noqa: F401 (they register themselves)
     iresnet,
     mobilefacenet,
+    preact_resnet,
     probe,
     resnet,
     small,

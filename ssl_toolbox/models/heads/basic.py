@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ssl_toolbox.core.batch import NO_LABEL
 from ssl_toolbox.core.config.bounds import NonNegative, Positive, PositiveInt
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import HEADS
 
 Angle = Annotated[float, Field(ge=0, le=math.pi / 2)]
@@ -17,10 +18,28 @@ Angle = Annotated[float, Field(ge=0, le=math.pi / 2)]
 
 @HEADS.register_module()
 class Linear(nn.Linear):
-    """A plain linear classifier."""
+    """A plain linear classifier.
 
-    def __init__(self, in_features: PositiveInt, num_classes: PositiveInt, bias: bool = True) -> None:
+    Args:
+        prior: for multi-label data with rare labels, the probability that each starts with (Lin et al., 2017).
+    """
+
+    def __init__(
+        self,
+        in_features: PositiveInt,
+        num_classes: PositiveInt,
+        bias: bool = True,
+        prior: Annotated[float, Field(gt=0, lt=1)] | None = None,
+    ) -> None:
+        if prior and not bias:
+            raise ConfigError("is set through the bias. Remove one of the two keys.", "prior")
+        self.prior = prior
         super().__init__(in_features, num_classes, bias)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.prior:
+            nn.init.constant_(self.bias, math.log(self.prior / (1 - self.prior)))
 
     def forward(self, features: Tensor, labels: Tensor | None = None) -> Tensor:
         return super().forward(features)

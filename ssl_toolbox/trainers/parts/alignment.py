@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ssl_toolbox.core.config.bounds import PositiveInt
+from ssl_toolbox.data.splits import class_sizes
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.base import Part
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step
@@ -58,18 +59,22 @@ class RunningAverages(Part):
 
 
 class AverageAlignment(RunningAverages):
-    """Scales predictions by a target over their moving average, which starts at the first batch's mean."""
+    """Scales predictions by a target over their moving average, which starts at the first batch's mean.
+
+    The target is uniform, the class shares of the "labels", or the moving average of the "labeled" predictions.
+    """
 
     mean: Tensor
     target: Tensor
 
-    def __init__(self, momentum: float | None, target: Literal["uniform", "labeled"]) -> None:
+    def __init__(self, momentum: float | None, target: Literal["uniform", "labels", "labeled"]) -> None:
         super().__init__(momentum)
-        self.follows_labeled = target == "labeled"
+        self.follows_labeled, self.counts_labels = target == "labeled", target == "labels"
 
     def setup(self, model: Network, run: RunInfo) -> None:
         self.register_buffer("mean", torch.zeros(run.num_classes))
-        self.register_buffer("target", torch.full((run.num_classes,), 1 / run.num_classes))
+        sizes = class_sizes(run.labels, run.num_classes) if self.counts_labels else torch.ones(run.num_classes)
+        self.register_buffer("target", sizes / sizes.sum())
 
     def forward(self, probabilities: Tensor, labeled_logits: Tensor | None, step: Step) -> Tensor:
         latest = step.gather(probabilities).mean(0)

@@ -70,7 +70,7 @@ class ViewPasses(Trainer):
             return Passed(labeled, strong, *pseudo_label(weak, labeled.logits.detach(), data_u, step))
         probabilities, mask = pseudo_label(self.weak_alone(data_u, model, step), None, data_u, step)
         rows = accepted_rows(mask)
-        labeled, strong = model.joint([data_x.views[0], data_u.views[-1][rows]], data_x.labels)
+        labeled, strong = model.joint([data_x.views[0], data_u[rows].views[-1]], data_x.labels)
         return Passed(labeled, strong, probabilities[rows], mask[rows])
 
     def forward_views(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> list[Output]:
