@@ -8,6 +8,11 @@ set -euo pipefail
 out=$1
 shift
 semi_supervised=(pseudo_label mean_teacher mixmatch uda flexmatch freematch softmatch adamatch simmatch fixmatch_ccssl comatch comatch_ccssl)
+few_fashion=(
+  PseudoLabel=pseudo_label MeanTeacher=mean_teacher MixMatch=mixmatch ReMixMatch=remixmatch UDA=uda FixMatch=fixmatch
+  Dash=dash DeFixMatch=defixmatch FlexMatch=flexmatch FreeMatch=freematch SoftMatch=softmatch AdaMatch=adamatch
+  SimMatch=simmatch FixMatchCCSSL=fixmatch_ccssl CoMatch=comatch CoMatchCCSSL=comatch_ccssl
+)
 short="train total_steps 400|train eval_step 400"
 verification=(--metrics accuracy tar_at_0.01 tar_at_0.001 rank1)
 many_pairs="evaluation evaluator dict(type=Verification, num_pairs=200000)"
@@ -18,9 +23,31 @@ for table in "$@"; do
     quickstart) compare digits/supervised quickstart digits/vat ;;
     noisy-digits) compare digits/{noisy_ce,ghm_noisy,coteaching,coteaching_auto,jocor,elr,sop,dividemix} ;;
     few-digits) compare digits/supervised quickstart "${semi_supervised[@]/#/digits/}" --other-args "$short" ;;
-    few-fashion) compare fashion_mnist/{supervised,fixmatch} "${semi_supervised[@]/#/fashion_mnist/}" ;;
-    noisy-fashion) compare fashion_mnist/{noisy_ce,noisy_ce_tuned,coteaching,jocor,elr,sop,dividemix} ;;
-    long-tail-fashion) compare fashion_mnist/long_tail{,_adjusted,_abc} ;;
+    few-fashion)
+      rows=("Labels alone=fashion_mnist/supervised")
+      for name in "${few_fashion[@]}"; do rows+=("${name%=*}=fashion_mnist/${name#*=}"); done
+      compare "${rows[@]}" --columns "10 labels a class=" --baseline FixMatch
+      ;;
+    noisy-fashion)
+      rows=("Cross-entropy=fashion_mnist/noisy_ce" "With tuned weight decay=fashion_mnist/noisy_ce_tuned")
+      for name in CoTeaching JoCoR ELR SOP DivideMix ProMix; do rows+=("$name=fashion_mnist/${name,,}"); done
+      compare "${rows[@]}" --columns Symmetric= "Instance-dependent=data noise type instance" --baseline noisy_ce_tuned
+      ;;
+    long-tail-fashion)
+      rows=(FixMatch=fashion_mnist/long_tail "With logit adjustment=fashion_mnist/long_tail_adjusted")
+      for name in ABC DebiasPL DARP CoSSL; do rows+=("With $name=fashion_mnist/long_tail_${name,,}"); done
+      compare "${rows[@]}" --columns "1,200 steps=" --baseline FixMatch
+      ;;
+    sigmoid-omniglot)
+      rows=("Cross-entropy=omniglot/sigmoid" "Weighted positives=omniglot/sigmoid_weighted" "Focal loss=omniglot/sigmoid_focal")
+      compare "${rows[@]}" GHM=omniglot/sigmoid_ghm "GHM without a limit=omniglot/sigmoid_ghm_paper" --metrics mAP micro_f1 --baseline Cross-entropy
+      ;;
+    text | audio)
+      config=$(dirname "$0")/../examples/$table
+      compare "Labels alone=$config/supervised.py" "Labels alone, strong view=$config/supervised_strong.py" \
+        "FixMatch=$config/config.py" --baseline "Labels alone" \
+        --grid-for FixMatch "aligned=" "not aligned=train trainer DA None"
+      ;;
     long-tail-longer) compare fashion_mnist/long_tail{,_adjusted,_abc} --other-args "train total_steps 3600|train eval_step 3600" ;;
     open-set) compare fashion_mnist/open_set{_supervised,,_iomatch} ;;
     less-work)

@@ -16,5 +16,9 @@ data = dict(
 model = dict(type="FrameConvolutions")
 optimizer = dict(type="AdamW", lr=0.003, weight_decay=0.05)
 ema = dict(decay=0.99)
-train = dict(total_steps=1000, eval_step=250, trainer=dict(type="FixMatch", threshold=0.9))
+train = dict(
+    total_steps=1500,
+    eval_step=500,
+    trainer=dict(type="FixMatch", threshold=0.8, DA=dict(da_len=32), separate_weak_pass=True),
+)
 log = dict(interval=250)

@@ -29,7 +29,7 @@ def spoken_digits(root: str = "data/spoken_digits") -> Source:
 
 
 def log_mel(file: Path) -> Tensor:
-    """(bands, frames), from 0 for silence to 2 for the loudest point, so that the recording's level does not matter."""
+    """(bands, frames) without the quiet ends. The loudest point is 2, whatever the volume, and 60 dB less is 0."""
     try:
         with wave.open(str(file)) as sound:
             form, frames = sound.getparams()[:3], sound.readframes(sound.getnframes())
@@ -43,7 +43,9 @@ def log_mel(file: Path) -> Tensor:
     mels = torch.log1p(torch.linspace(0, RATE / 2, len(power)) / 700) / math.log1p(RATE / 2 / 700) * (BANDS + 1)
     triangles = (1 - (mels - torch.arange(1, BANDS + 1)[:, None]).abs()).clamp(min=0)
     decibels = 10 * (triangles @ power + 1e-9).log10()
-    return (decibels - decibels.max() + 60).clamp(min=0) / 30
+    levels = (decibels - decibels.max() + 60).clamp(min=0) / 30
+    spoken = (levels.amax(0) > 1).nonzero()[:, 0]
+    return levels[:, spoken[0] : spoken[-1] + 1]
 
 
 def collate(spectrograms: list[Tensor]) -> dict[str, Tensor]:
@@ -99,9 +101,11 @@ class FrameConvolutions(Network):
 
     def embed(self, inputs: dict[str, Tensor]) -> Tensor:
         frames, mask = inputs["spectrogram"], inputs["mask"][:, None]
+        count = mask.sum(2, keepdim=True)
+        frames = (frames - frames.sum(2, keepdim=True) / count) * mask  # a band's mean is mostly the voice's
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             frames = norm(convolution(frames).mT).relu().mT * mask
-        return frames.amax(2)
+        return frames.sum(2) / count[:, 0]
 
     def project(self, features: Tensor) -> Tensor:
         return F.normalize(self.projection(features))

@@ -34,8 +34,8 @@ class GradientHarmonizer(Reweighter):
             norm of recent batches.
         momentum: of each bin's running count, which moves only in the batches that have a sample in it.
         max_ratio: no sample weighs more than this many times another. Once nearly all norms are in the first bin,
-            a lone outlier would otherwise outweigh the rest of the batch. By default 10, or no limit with `bin_width`
-            or multi-label data, where the easy negatives outnumber the rest by far more.
+            a lone outlier would otherwise outweigh the rest of the batch. By default 10, or no limit with `bin_width`.
+            The paper has none.
     """
 
     all_logits = False
@@ -52,7 +52,7 @@ class GradientHarmonizer(Reweighter):
     ) -> None:
         super().__init__()
         self.bins, self.bin_width, self.momentum = bins, bin_width, momentum
-        self.max_ratio = max_ratio
+        self.max_ratio = max_ratio or (math.inf if bin_width else ADAPTIVE_MAX_RATIO)
         self.register_buffer("counts", torch.zeros(bins))
         self.register_buffer("span", torch.tensor(bins * (bin_width or 0.0)))
 
@@ -64,8 +64,7 @@ class GradientHarmonizer(Reweighter):
             norms, shares = scores.gradient_norms, scores.keep.float()
         shares = shares * norms.isfinite()
         norms = norms.where(shares > 0, 0)
-        fixed_width = self.bin_width or (1 / self.bins if norms.ndim == 2 else None)
-        width = fixed_width or self._follow_span(norms, step) / self.bins
+        width = self.bin_width or (1 if norms.ndim == 2 else self._follow_span(norms, step)) / self.bins
         bin_of = (norms / width).nan_to_num(0).clamp(max=self.bins - 1).long()
 
         # Ranks exchange counts rather than norms, so their batches may differ in size.
@@ -74,8 +73,7 @@ class GradientHarmonizer(Reweighter):
         )
         occupied = counts > 0
         self.counts.copy_(self.counts.lerp(counts, 1 - self.momentum).where(occupied, self.counts))
-        max_ratio = self.max_ratio or (math.inf if fixed_width else ADAPTIVE_MAX_RATIO)
-        density = self.counts.clamp(min=(self.counts * occupied).max() / max_ratio)
+        density = self.counts.clamp(min=(self.counts * occupied).max() / self.max_ratio)
         return density[bin_of].reciprocal().where(shares > 0, 0)
 
     def _follow_span(self, norms: Tensor, step: Step) -> Tensor:

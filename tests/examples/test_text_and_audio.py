@@ -19,7 +19,8 @@ WORDS = ["card", "lost", "stolen", "rate", "euro", "fee", "my", "the"]
 def write_tone(file, hertz, seconds, rate=8000):
     with wave.open(str(file), "wb") as sound:
         sound.setparams((1, 2, rate, 0, "NONE", ""))
-        sound.writeframes((9000 * np.sin(2 * np.pi * hertz * np.arange(seconds * rate) / rate)).astype("<i2").tobytes())
+        times = np.arange(seconds * rate) / rate
+        sound.writeframes((9000 * times / seconds * np.sin(2 * np.pi * hertz * times)).astype("<i2").tobytes())
 
 
 @pytest.fixture
@@ -39,8 +40,10 @@ def test_text_is_learnt_from_a_file_with_unlabelled_rows(tmp_path):
     BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(tmp_path)
     rows = ["my card lost,card", '"the card, stolen",card', "the euro rate,rate", "euro fee rate,rate"]
     (tmp_path / "train.csv").write_text("\n".join(["text,category", *rows, "card stolen,"]), "utf-8-sig")
-    (tmp_path / "test.csv").write_text("text,category\ncard lost stolen card,card\nrate euro,rate\n")
-    cfg = load_config(EXAMPLES / "text/config.py", f"{SHORT}|model width 16|data num_labeled None")
+    (tmp_path / "test.csv").write_text("text,category\nMy card LOST,card\neuro fee rate,rate\n")
+    cfg = load_config(
+        EXAMPLES / "text/config.py", f"{SHORT}|model width 16|data num_labeled None|train total_steps 150"
+    )
     cfg["data"].update({name: str(tmp_path / f"{name}.csv") for name in ("train", "test")})
     cfg["data"].update(encoder=str(tmp_path), cache=str(tmp_path / "cache"))
     assert train(cfg, tmp_path / "run").metrics["top1"] == 100

@@ -265,7 +265,7 @@ def test_ghm_gives_every_occupied_bin_of_labels_the_same_weight():
     losses = F.binary_cross_entropy_with_logits(scores, targets.float(), reduction="none")
     bins = ((scores.sigmoid() - targets).abs() * 10).long()
     expected = 5 * torch.stack([losses[bins == each].mean() for each in bins.unique()]).mean()
-    actual = sigmoid_loss(scores, targets, reweight=dict(type="GHM", bins=10))
+    actual = sigmoid_loss(scores, targets, reweight=dict(type="GHM", bins=10, max_ratio=math.inf))
     torch.testing.assert_close(*((loss, torch.autograd.grad(loss, scores)) for loss in (actual, expected)))
     torch.testing.assert_close(sigmoid_loss(scores, targets, reweight=dict(type="GHM", bins=1)), losses.sum(1).mean())
 
