@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,5 +47,9 @@ def excerpt(path: str) -> bytes:
 
 
 def _content(item: Any) -> bytes:
+    if isinstance(item, Mapping):
+        return b"".join(f"{name}".encode() + _content(part) for name, part in item.items())
+    if not isinstance(item, Image.Image | Tensor | np.ndarray):  # such as a text, or a list of words
+        return repr(item).encode()
     values = torch.from_numpy(np.array(item)) if isinstance(item, Image.Image) else torch.as_tensor(item)
     return str(tuple(values.shape)).encode() + bytes_of(values)

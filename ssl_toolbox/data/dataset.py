@@ -19,7 +19,7 @@ from ssl_toolbox.data.features.extraction import ImageEncoder, encoded, encoder_
 from ssl_toolbox.data.features.reading import Reading
 from ssl_toolbox.data.images.decoding import ImageFiles
 from ssl_toolbox.data.images.pixel_range import apply_pixel_range
-from ssl_toolbox.data.loading import Loader
+from ssl_toolbox.data.loading import Loader, build_pipeline
 from ssl_toolbox.data.noise import add_noise
 from ssl_toolbox.data.preprocessing import describe_preprocessing
 from ssl_toolbox.data.protocols import LongTail, with_unknown_classes
@@ -244,8 +244,13 @@ def listing(section: dict[str, Any], seed: int) -> Data:
 
 def check_section(cfg: Mapping[str, Any]) -> None:
     """Refuses a `data` section with a wrong key or value, without reading any data."""
-    _settings_of(cfg)
+    settings = _settings_of(cfg)
     with keys_under("data"):
+        if settings.long_tail is not None:
+            read_section(LongTail, settings.long_tail, "long_tail")
+        for key in ("labeled_pipelines", "unlabeled_pipelines"):
+            for view, specs in enumerate(getattr(settings, key) or ()):
+                build_pipeline(specs, False, f"{key}.{view}")
         own_keys = {key: cfg[key] for key in cfg if key not in {"type", *_COMMON_KEYS}}
         check_arguments(DATASETS.lookup(cfg["type"]), own_keys, {}, _COMMON_KEYS, cfg["type"])
 

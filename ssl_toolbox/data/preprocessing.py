@@ -23,8 +23,8 @@ from ssl_toolbox.data.transforms.base import is_8bit_image, to_pil
 Input = str | Path | Image.Image | Tensor | np.ndarray
 _CHANNELS = (1, 3, 4)
 COLLATED = (
-    "this model takes batches that its data set collates, such as dicts of text or audio. "
-    "Collate one yourself, and give it to ssl_toolbox.load(…).run."
+    "this model takes batches that its data set collates, such as dicts of text or audio, so it cannot be given other "
+    "inputs. Use test, or collate a batch yourself and give it to ssl_toolbox.load(…).run."
 )
 
 

@@ -46,6 +46,9 @@ def every_part_used(trainer: Trainer, stream: Stream) -> Iterator[None]:
         for part in unused.values():
             hooks.enter_context(part.register_forward_pre_hook(note_call))
         yield
+    if idle := [type(each).__name__ for each in trainer.debiasers if not each.was_asked]:
+        problem = f"{type(trainer).__name__} makes its pseudo-labels without {idle[0]}. Remove the term."
+        raise ConfigError(problem, "train.trainer.terms")
     keys = list(unused)
     if stream.sampler.lag is not None and not stream.was_fed_back:
         keys.append("sampler")

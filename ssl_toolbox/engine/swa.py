@@ -95,8 +95,7 @@ class Swa(Average):
         """The weak view of the largest split that the run trains on."""
         data = self.experiment.data
         split = max(self.experiment.streams, key=lambda name: len(data.splits[name]))
-        weak = (f"data.{split}_pipelines.0", getattr(data, f"{split}_pipelines")[0])
-        return Loader(data.splits[split], [weak], split, self.experiment.device, data.settings.num_workers)
+        return data.loader(data.splits[split], data.pipelines_for(split)[:1], split, self.experiment.device)
 
 
 def snapshot_steps(settings: Settings, scheduler: LRScheduler) -> Sequence[int]:

@@ -104,4 +104,4 @@ def _row(cell: Cell, seeds: Sequence[int], out: Path, baseline: str = "") -> Row
     failures = {
         seed: (path / FAILURE).read_text("utf-8") for seed, path in folders.items() if (path / FAILURE).exists()
     }
-    return Row(cell.row, len(seeds), finished, failures, cell.column, baseline)
+    return Row(cell.row, len(seeds), finished, failures, cell.column, baseline, cell.folder(out, 0).parent.name)

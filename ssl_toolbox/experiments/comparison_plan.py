@@ -1,5 +1,6 @@
 """From configs, grids and columns to the cells of a table, each checked before anything runs."""
 
+import hashlib
 import itertools
 import logging
 import re
@@ -12,9 +13,19 @@ from typing import Any
 from ssl_toolbox.compat.configs import read_as_semicls_does
 from ssl_toolbox.core.config.arguments import check_arguments, signature_of
 from ssl_toolbox.core.config.files import find_config
-from ssl_toolbox.core.config.loading import load_config
+from ssl_toolbox.core.config.loading import TOP_LEVEL_KEYS, load_config
 from ssl_toolbox.core.errors import ConfigError, UserError, keys_under, suggest
-from ssl_toolbox.core.registry import HEADS, MODELS, NOISES, OPTIMIZERS, SCHEDULERS, Registry
+from ssl_toolbox.core.registry import (
+    EVALUATORS,
+    HEADS,
+    MODELS,
+    NOISES,
+    OPTIMIZERS,
+    SAMPLERS,
+    SCHEDULERS,
+    TRAINERS,
+    Registry,
+)
 from ssl_toolbox.core.replacements import replacements_in
 from ssl_toolbox.data.dataset import check_section
 from ssl_toolbox.optim.groups import parameter_groups
@@ -28,8 +39,8 @@ SPLIT_KEYS = (
     *("type", "root", "train", "unlabeled", "val", "test", "num_labeled", "split_size", "val_size", "folds"),
     *("noise", "imbalance", "long_tail", "one_vs_rest", "unknown_classes"),
 )
-# An equals sign inside brackets or quotes belongs to a value.
-_NAMED = re.compile(r"""((?:[^=(){}\[\]'"]|(?<=\w)'|\([^=()]*\)|\[[^=\[\]]*\])+)=(.*)""", re.DOTALL)
+_NAMED_CLAUSES = re.compile(rf"(.+?)=\s*((?:{'|'.join(TOP_LEVEL_KEYS)})\s.*|)", re.DOTALL)
+_LONGEST_NAME = 255  # bytes, on the usual file systems
 
 
 @dataclass(frozen=True)
@@ -51,13 +62,16 @@ class Cell:
     cfg: dict[str, Any]
 
     def folder(self, out: Path, seed: int) -> Path:
-        return out / re.sub(r"[^\w.+-]+", "_", self.run).strip("_") / f"seed{seed}"
+        name = re.sub(r"[^\w.+-]+", "_", self.run).strip("_")
+        if len(name.encode()) > _LONGEST_NAME:
+            name = f"{name[:50]}_{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+        return out / name / f"seed{seed}"
 
 
 def plan(
     configs: Sequence[str | Path], overrides: str, grid: Axes, grid_for: Mapping[str, Axes], columns: Sequence[str]
 ) -> list[Cell]:
-    given = [_named(each) if isinstance(each, str) and not Path(each).is_file() else ("", each) for each in configs]
+    given = list(map(_named_config, configs))
     paths = [find_config(config) for _, config in given]
     stems = [path.stem for path in set(paths)]
     stems = [path.stem if stems.count(path.stem) == 1 else f"{path.parent.name}/{path.stem}" for path in paths]
@@ -96,9 +110,19 @@ def baseline_rows(cells: Sequence[Cell], baseline: str) -> list[str]:
     return found
 
 
+def _named_config(text: str | Path) -> tuple[str, str | Path]:
+    """Splits NAME=CONFIG. Either may hold an equals sign, so the longest end that is a config counts."""
+    parts = str(text).split("=")
+    for count in range(len(parts)):
+        with suppress(UserError):
+            find_config(config := "=".join(parts[count:]))
+            return "=".join(parts[:count]).strip(), config
+    return "", parts[-1]
+
+
 def _named(text: str) -> tuple[str, str]:
-    """Splits NAME=REST. Text without a name has an empty one."""
-    match = _NAMED.fullmatch(text)
+    """Splits NAME=CLAUSES. Clauses without a name have an empty one."""
+    match = _NAMED_CLAUSES.fullmatch(text)
     return (match[1].strip(), match[2].strip()) if match else ("", text)
 
 
@@ -121,8 +145,12 @@ def _checked_config(path: Path, overrides: str, title: str) -> dict[str, Any]:
         _check_keys(HEADS, isinstance(cfg["model"], Mapping) and cfg["model"].get("head"), "model.head")
         _check_keys(OPTIMIZERS, cfg["optimizer"], "optimizer", "lars", *signature_of(parameter_groups).parameters)
         _check_keys(SCHEDULERS, cfg["scheduler"], "scheduler", *signature_of(Warmup).parameters)
-        with suppress(TypeError, AttributeError):  # a plugin's constructor may need what only a run gives
-            build_trainer(cfg["train"]["trainer"], num_classes=None, machinery=None)
+        _check_keys(EVALUATORS, cfg["evaluation"]["evaluator"], "evaluation.evaluator")
+        _check_keys(TRAINERS, trainer := cfg["train"]["trainer"], "train.trainer")
+        if isinstance(trainer, Mapping):
+            _check_keys(SAMPLERS, trainer.get("sampler"), "train.trainer.sampler")
+            if TRAINERS.lookup(trainer["type"]).__module__.startswith("ssl_toolbox.trainers."):
+                build_trainer(trainer)  # a plugin's constructor may need what only a run gives
     except ConfigError as error:
         advice = " An axis that suits only one config goes in --grid-for." * bool(overrides.strip("|"))
         raise ConfigError(f"{title}: {error}{advice}") from error

@@ -56,6 +56,7 @@ def count(
         if num_classes is not None:
             raise UserError("a checkpoint has its own number of classes. Remove --num-classes.")
         with opened(checkpoint, cfg, overrides) as (stored, config):
+            _require_one_shape(stored["preprocessing"])
             return _measure(stored_network(stored, config), input_shape or stored["model_context"]["input_shape"])
     if cfg is None:
         raise UserError("there is nothing to count. Give --cfg or --checkpoint.")
@@ -79,8 +80,14 @@ def _from_data(config: Mapping[str, Any]) -> tuple[tuple[int, ...], int]:
         data = build_dataset(section, config["seed"] or 0, takes=format_for({**config, "data": section}))
     except DataError as error:
         raise DataError(f"{error} To count without the data, give --input-shape and --num-classes.") from error
+    _require_one_shape(data.preprocessing)
     example = Preprocessing(**data.preprocessing)([data.splits["labeled"].input(0)], torch.device("cpu"))
     return tuple(example.shape[1:]), len(data.classes)
+
+
+def _require_one_shape(preprocessing: Mapping[str, Any]) -> None:
+    if preprocessing.get("collated"):
+        raise ConfigError("count needs inputs of one shape, but this data set collates them. Use torch's profiler.")
 
 
 def _measure(network: Network, shape: Sequence[int]) -> Counts:

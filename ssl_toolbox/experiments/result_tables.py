@@ -37,6 +37,7 @@ class Row:
     failures: dict[int, str]
     column: str = ""
     baseline: str = ""
+    folder: str = ""
 
     @property
     def title(self) -> str:
@@ -72,7 +73,10 @@ class Comparison:
                 raise ConfigError(f"no run has a figure '{metric}'. {suggest(metric, known)}", "--metrics")
 
     def paired_test(self, row: Row, metric: str) -> tuple[float | None, float | None]:
-        """The mean difference from the baseline over the seeds that both have, and its two-sided t-test's p."""
+        """The mean difference from the baseline over the seeds that both have, and its two-sided t-test's p.
+
+        Differences without a spread, as a small test set often gives, allow no test.
+        """
         from scipy.stats import t
 
         others = [each for each in self.rows if (each.name, each.column) == (row.baseline, row.column) and each != row]
@@ -81,7 +85,7 @@ class Comparison:
         if len(differences) < 2:
             return (differences[0] if differences else None), None
         mean, error = statistics.fmean(differences), statistics.stdev(differences) / len(differences) ** 0.5
-        return mean, float(2 * t.sf(abs(mean) / error, len(differences) - 1)) if error else float(not mean)
+        return mean, float(2 * t.sf(abs(mean) / error, len(differences) - 1)) if error > 1e-9 * abs(mean) else None
 
     def write(self, out: Path, name: str = "results") -> None:
         """Under the first of `name`, `name`-2 and so on at which it would replace no other table."""
@@ -107,7 +111,7 @@ class Comparison:
             before.keys() <= now.keys()
             and before.get("setting") == now.get("setting")
             and before.get("config") == now["config"]
-            and before.get("baseline") in (None, now.get("baseline"))
+            and all(before.get(key) in (None, now.get(key)) for key in ("baseline", "folder"))
             for before, now in zip(old, new, strict=True)
         )
 
@@ -137,7 +141,8 @@ class Comparison:
             for metric in self.metrics if row.baseline else ():
                 own["baseline"] = row.baseline
                 own[f"{metric}_difference"], own[f"{metric}_p"] = self.paired_test(row, metric)
-            return own | {f"{one}_seed{seed}": row.by_seed(one).get(seed) for one in self.metrics for seed in seeds}
+            own |= {f"{one}_seed{seed}": row.by_seed(one).get(seed) for one in self.metrics for seed in seeds}
+            return own | {"folder": row.folder}
 
         body = list(map(cells, self.rows))
         return _csv_text([list(body[0]), *(list(each.values()) for each in body)])

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from ssl_toolbox.compat.configs import read_as_semicls_does
@@ -13,6 +12,7 @@ from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
+from ssl_toolbox.core.inputs import Inputs, count_rows
 from ssl_toolbox.data.content_keys import content_keys
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
@@ -81,7 +81,7 @@ def _compute(source: TeacherSource, data: Data, device: torch.device) -> Cache:
         return data.eval_loader(samples, "labeled", device)
 
     labeled, pool = data.splits["labeled"], data.splits["unlabeled"]
-    trained_on = Loader(labeled, [("data.labeled_pipelines.0", data.labeled_pipelines[0])], "labeled", device)
+    trained_on = data.loader(labeled, data.pipelines_for("labeled")[:1], "labeled", device)
     teacher = read_teacher(source, data.classes, format_of(trained_on), data.multi_label)
     network, convert = place(teacher.network, device), Conversion(format_of(loader(labeled)), teacher.takes, device)
 
@@ -110,7 +110,7 @@ def _compute(source: TeacherSource, data: Data, device: torch.device) -> Cache:
     return Cache(outputs, keys, heads, num_items, data.classes, teacher_key(teacher), margin and heads is not None)
 
 
-def _heads_worth_storing(teacher: TeacherNetwork, examples: Tensor, margin: bool, rows: int) -> Heads | None:
+def _heads_worth_storing(teacher: TeacherNetwork, examples: Inputs, margin: bool, rows: int) -> Heads | None:
     """The heads, if a margin needs them or if they and the embeddings take less room than the logits."""
     heads = _rebuilt_heads(teacher, examples)
     if heads is None:
@@ -122,16 +122,16 @@ def _heads_worth_storing(teacher: TeacherNetwork, examples: Tensor, margin: bool
     return heads if margin or saved > sum(values.nbytes for values in heads.state_dict().values()) else None
 
 
-def _rebuilt_heads(teacher: TeacherNetwork, examples: Tensor) -> Heads | None:
+def _rebuilt_heads(teacher: TeacherNetwork, examples: Inputs) -> Heads | None:
     """A copy of the heads that needs no model, if one can be made that gives the network's own logits."""
     members = members_of(teacher.network)
-    labels = torch.zeros(len(examples), dtype=torch.long, device=examples.device)
+    labels = torch.zeros(count_rows(examples), dtype=torch.long, device=next(teacher.network.parameters()).device)
     output = teacher.network(examples, labels)
     try:
         heads = Heads(teacher.head, len(members), output.features.shape[1] // len(members), output.logits.shape[1])
         for head, member in zip(heads.members, members, strict=True):
             head.load_state_dict(member.get_submodule(member.head_name).state_dict())
-        same = torch.allclose(heads.to(examples.device)(output.features, labels), output.logits, atol=1e-3)
+        same = torch.allclose(heads.to(labels.device)(output.features, labels), output.logits, atol=1e-3)
     except (ConfigError, AttributeError, RuntimeError):  # a plugin's model may classify in a way of its own
         return None
     return heads if same else None

@@ -20,8 +20,8 @@ def sharpen(probabilities: Tensor, T: float) -> Tensor:
 class MixUp:
     """Blends each row with a `share` of its partner (Zhang et al., 2018).
 
-    Inputs that cannot be blended, such as tokens, have their features blended instead (Verma et al., 2019). So a
-    pass takes `before(views)`, and its outputs go through `after`.
+    Inputs that cannot be blended, such as tokens or sounds of other lengths, have their features blended instead (Verma
+    et al., 2019). So a pass takes `before(views)`, and its outputs go through `after`.
     """
 
     partners: Tensor
@@ -37,17 +37,21 @@ class MixUp:
         return rows.lerp(rows[self.partners], self.share)
 
     def before(self, views: Sequence[Inputs]) -> list[Inputs]:
-        return self._across(views) if is_continuous(views[0]) else list(views)
+        return self._across(views) if _can_blend(views) else list(views)
 
-    def after(self, outputs: Sequence[Output], view: Inputs, labels: Tensor | None = None) -> list[Output]:
-        """`view` is any of those that `before` took, and `labels` go with the first output."""
-        if is_continuous(view):
+    def after(self, outputs: Sequence[Output], views: Sequence[Inputs], labels: Tensor | None = None) -> list[Output]:
+        """`views` are those that `before` took, and `labels` go with the first output."""
+        if _can_blend(views):
             return list(outputs)
         features = self._across([output.features for output in outputs])
         return [outputs[0].network.answer(each, None if n else labels) for n, each in enumerate(features)]
 
     def _across(self, parts: Sequence[Tensor]) -> list[Tensor]:
         return list(self(torch.cat(list(parts))).split([len(part) for part in parts]))
+
+
+def _can_blend(views: Sequence[Inputs]) -> bool:
+    return all(is_continuous(view) and view.shape[1:] == views[0].shape[1:] for view in views)
 
 
 def fmix_mask(height: int, width: int, decay: float = 3.0) -> Tensor:

@@ -107,15 +107,22 @@ def _resumes_at(steps: list[int], cfg: Config, overrides: str, scratch: Path) ->
         _run(whole, stop)
         outcomes[stop] = _outcome(whole)
         write_checkpoint(scratch / f"{stop}.pth.tar", take_snapshot(whole, Record()))
+
+    def resumed(step: int, end: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        restore_snapshot(learner := _learner(cfg, overrides), read_checkpoint(scratch / f"{step}.pth.tar"))
+        _run(learner, end)
+        return _outcome(learner)
+
     for step, end in ends.items():
-        restore_snapshot(resumed := _learner(cfg, overrides), read_checkpoint(scratch / f"{step}.pth.tar"))
-        _run(resumed, end)
-        (kept, loose), (kept_now, loose_now) = outcomes[end], _outcome(resumed)
+        (kept, loose), (kept_now, loose_now) = outcomes[end], resumed(step, end)
         changed = [name for name in loose if first_difference(loose[name], at_first.get(name))]
         lost = [name for name in changed if first_difference(loose[name], loose_now.get(name))]
         difference = first_difference(kept, kept_now)
-        # A plain number may be a clock's or a counter's for the log, so it is blamed only for an effect.
-        lost = lost if difference else [name for name in lost if isinstance(loose[name], torch.Tensor)]
+        if lost and not difference:  # a counter for the log is harmless, and a clock does not repeat itself
+            again = resumed(step, end)[1]
+            lost = [
+                n for n in lost if not (isinstance(loose[n], int) or first_difference(loose_now.get(n), again.get(n)))
+            ]
         faults = [f"{difference} differs"] * bool(difference)
         faults += [f"{first_few(lost)} changed without being saved"] * bool(lost)
         _require(not faults, f"resumed at step {step}, {', and '.join(faults)}. Keep all state in buffers")

@@ -50,6 +50,10 @@ class Term(Part):
 class Debiaser(Term):
     """A term that corrects the pseudo-labels of the FixMatch family. Unless it has a `forward`, it adds no loss."""
 
+    replaces_logits = False
+    """It discards the logits that it is given, and so comes before all that correct them."""
+    was_asked = False
+
     def weak_logits(self, logits: Tensor, data_u: Batch, step: Step) -> Tensor:
         """The logits that the pseudo-labels come from, given the weak view's. They have no gradient."""
         return logits

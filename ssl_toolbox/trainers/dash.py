@@ -20,8 +20,8 @@ from ssl_toolbox.trainers.parts.contract import RunInfo, Step
 class Dash(WeakToStrong):
     """Keeps the pseudo-labels whose loss is below a threshold that decays (Xu et al., 2021, arXiv 2109.00650).
 
-    The threshold starts at `C` times the mean labelled loss of the warm-up, in which no pseudo-label counts. Targets
-    are sharpened predictions until it reaches `rho_min`, and hard from then on. The log's `threshold` is this loss.
+    The threshold starts at `C` times the mean labelled loss of the warm-up, in which only a teacher's pseudo-labels
+    count. Targets are sharpened predictions until it reaches `rho_min`, and hard from then on.
 
     Args:
         gamma: the threshold is divided by this at each decay.
@@ -54,6 +54,13 @@ class Dash(WeakToStrong):
         self.warmup = self.warmup_steps or max(1, min(2048, run.total_steps // 10))
         self.period = self.interval or max(1, run.total_steps // 100)
 
+    def get_extra_state(self) -> tuple[int, int]:
+        return self.warmup, self.period
+
+    def set_extra_state(self, state: tuple[int, int]) -> None:
+        """The defaults stay those of the run's first length, so that extending it does not send it back to warm up."""
+        self.warmup, self.period = self.warmup_steps or state[0], self.interval or state[1]
+
     def supervised_loss(self, output: Output, batch: Batch, step: Step, keep: Tensor | None = None) -> Tensor:
         if step.index < self.warmup:  # the plain cross-entropy, as that is what the threshold is compared with
             logits = output.network.answer(output.features).logits
@@ -69,7 +76,7 @@ class Dash(WeakToStrong):
         self.rho.copy_((self.C * decay * total / count.clamp(min=1)).clamp(min=self.rho_min))
         probabilities = self.weak_probabilities(self.guided(weak, data_u, step), step)
         losses = -torch.xlogy(self.targets(probabilities), probabilities).sum(1)
-        mask = (losses <= self.rho).float() * (step.index >= self.warmup)
+        mask = (losses <= self.rho).float() * (step.index >= self.warmup or self.warm_start is not None)
         step.log("threshold", self.rho.clone())
         step.observe(data_u, probabilities.argmax(1), mask)
         return probabilities, mask

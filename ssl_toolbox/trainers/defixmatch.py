@@ -6,7 +6,9 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import Batch, Output
 from ssl_toolbox.core.config.bounds import NonNegative, Probability
+from ssl_toolbox.core.errors import ConfigError
 from ssl_toolbox.core.registry import TRAINERS
+from ssl_toolbox.losses.criteria import CrossEntropy
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.fixmatch import WeakToStrong
 from ssl_toolbox.trainers.parts.contract import Needs, Step
@@ -18,7 +20,8 @@ class DeFixMatch(WeakToStrong):
     """FixMatch less its own loss on the labelled samples, which makes it unbiased (Schmutz et al., 2023).
 
     The two losses cancel in expectation if labels are missing at random (arXiv 2203.07512). The supervised loss is
-    the mean over a weak and a strong view.
+    the mean over a weak and a strong view. What is subtracted uses the model's own pseudo-labels, so the two no
+    longer cancel exactly under a teacher, the EMA or a debiaser.
 
     Args:
         threshold: the confidence that a pseudo-label needs.
@@ -31,6 +34,8 @@ class DeFixMatch(WeakToStrong):
     def __init__(self, threshold: Probability = 0.95, lambda_u: NonNegative = 0.5, **common: Any) -> None:
         super().__init__(lambda_u=lambda_u, **common)
         self.threshold, self.policy = threshold, FixedThreshold(threshold)
+        if not isinstance(self.criterion, CrossEntropy | type(self.criterion_u)):
+            raise ConfigError("would not outweigh the subtracted loss. Give loss_u the same criterion.", "loss_x")
 
     def compute_loss(self, data_x: Batch, data_u: Batch, model: Network, step: Step) -> dict[str, Tensor]:
         return super().compute_loss(data_x.views_as_rows(), data_u, model, step)

@@ -71,7 +71,7 @@ class DivideMix(Dividing):
         labeled = replace(data_x, views=blends[: len(data_x.views)]).views_as_rows()
         trusted = self.clean[labeled.indices] > self.threshold
         first, second = (
-            self.mixmatch_losses(mix.after([output], blends[0])[0], labeled, targets[:, n], trusted[:, n], step)
+            self.mixmatch_losses(mix.after([output], blends)[0], labeled, targets[:, n], trusted[:, n], step)
             for n, output in enumerate(self.forward_without_margin(model, blends))
         )
         loss_x, loss_u, prior = first + second

@@ -71,8 +71,12 @@ class WeakToStrong(ViewPasses):
 
     def guided(self, weak: Output, data_u: Batch, step: Step) -> Output:
         """The weak view's output as the warm start and the debiasers leave it."""
-        weak = weak if self.warm_start is None else self.warm_start(weak, data_u, step)
         for debiaser in self.debiasers:
+            debiaser.was_asked = True
+            if debiaser.replaces_logits:
+                weak = replace(weak, logits=debiaser.weak_logits(weak.logits.detach(), data_u, step))
+        weak = weak if self.warm_start is None else self.warm_start(weak, data_u, step)
+        for debiaser in (each for each in self.debiasers if not each.replaces_logits):
             weak = replace(weak, logits=debiaser.weak_logits(weak.logits.detach(), data_u, step))
         return weak
 

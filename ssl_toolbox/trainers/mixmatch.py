@@ -72,7 +72,7 @@ class MixMatch(Trainer):
         targets = torch.cat([F.one_hot(data_x.labels, pseudo_labels.shape[1]), pseudo_labels, pseudo_labels])
         mix = MixUp.draw(len(targets), self.alpha, step.generator)
         blends, targets = mix.before([data_x.views[0], *data_u.views]), mix(targets)
-        labeled, *unlabeled = mix.after(model.joint(blends, data_x.labels), blends[0], data_x.labels)
+        labeled, *unlabeled = mix.after(model.joint(blends, data_x.labels), blends, data_x.labels)
         loss_x = soft_supervised_loss(self, labeled, replace(data_x, views=blends[:1]), targets[:count], step)
         loss_u = squared_error(torch.cat([output.logits for output in unlabeled]), targets[count:]).mean()
         return {"loss": loss_x + self.lambda_u * step.ramp(self.ramp) * loss_u, "loss_x": loss_x, "loss_u": loss_u}

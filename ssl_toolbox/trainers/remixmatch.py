@@ -69,7 +69,7 @@ class ReMixMatch(Trainer):
         mix = MixUp.draw(len(targets), self.alpha, step.generator)
         blends, targets = mix.before(views), mix(targets)
         *outputs, unblended = model.joint([*blends, strong[0]], data_x.labels)
-        labeled, *unlabeled = mix.after(outputs, weak, data_x.labels)
+        labeled, *unlabeled = mix.after(outputs, views, data_x.labels)
 
         loss_x = soft_supervised_loss(self, labeled, replace(data_x, views=blends[:1]), targets[:count], step)
         loss_u = F.cross_entropy(torch.cat([output.logits for output in unlabeled]), targets[count:])

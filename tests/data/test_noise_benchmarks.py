@@ -79,7 +79,6 @@ def test_clothing1m_trains_on_the_noisy_labels_and_scores_by_the_clean(tmp_path)
     assert data.classes == ["T-Shirt", "Shirt", "Down Coat"]
     labels = [data.splits[name].labels.tolist() for name in ("labeled", "val", "test")]
     assert labels == [[0, 1, 2, 0, 1, 2], [1, 2], [0, 1, 2]]
-    assert data.splits["labeled"].truth.tolist() == [1, -1, -1, -1, -1, -1]
 
 
 def test_mini_webvision_is_the_first_classes(tmp_path):

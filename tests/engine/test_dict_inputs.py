@@ -5,7 +5,19 @@ import torch
 from plugins import sequences
 from support.harness import learner_of, tiny
 
-from ssl_toolbox import TRAINERS, Batch, ConfigError, DataError, Samples, evaluate, export, load, train
+from ssl_toolbox import (
+    TRAINERS,
+    Batch,
+    ConfigError,
+    DataError,
+    Samples,
+    cache_teacher,
+    count,
+    evaluate,
+    export,
+    load,
+    train,
+)
 from ssl_toolbox.core.checkpoint import read_checkpoint
 from ssl_toolbox.data.loading import Loader, Request
 from ssl_toolbox.testing.contract import first_difference
@@ -35,6 +47,22 @@ def test_every_trainer_learns_from_text(name, run, tmp_path):
 @pytest.mark.parametrize("keys", [dict(terms=["ABC"]), dict(terms=["CoSSL", "DARP", "DebiasPL"], skip_rejected=True)])
 def test_so_do_the_parts(keys, tmp_path):
     assert train(config(dict(type="FixMatch", **keys), as_text=False), tmp_path).metrics["top1"] > 85
+
+
+@pytest.mark.parametrize("name", ["MixMatch", "ReMixMatch", "DivideMix", "ProMix"])
+def test_a_collate_may_give_one_tensor_of_varying_length(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        sequences, "pad_on_the_left", lambda texts, pad=sequences.pad_on_the_left: pad(texts)["ids"].float()
+    )
+    monkeypatch.setattr(
+        sequences.Bag, "embed", lambda self, ids, embed=sequences.Bag.embed: embed(self, {"ids": ids.long()})
+    )
+    assert train(config(name, steps=8), tmp_path).metrics["step"] == 8
+
+
+def test_a_teachers_cache_uses_the_collate(run, tmp_path):
+    cache_teacher(config(dict(type="KD", teacher=str(run.out))), tmp_path / "cache.pt")
+    assert train(config(dict(type="KD", cache=str(tmp_path / "cache.pt"))), tmp_path / "student").metrics["top1"] > 85
 
 
 def test_dicts_are_padded_with_zeros_and_keep_their_extras():
@@ -67,8 +95,11 @@ def test_the_saved_model_is_tested_and_runs_collated_batches(run, tmp_path):
     assert evaluate(run.out, out=tmp_path)["top1"] == run.metrics["top1"]
     model = load(run.out)
     assert model.names_of(model.run(sequences.pad_on_the_left(["2222", "00"])).logits) == ["c", "a"]
-    with pytest.raises(DataError, match="Collate one yourself"):
+    with pytest.raises(DataError, match="collate a batch yourself"):
         model.predict(["2222"])
+    for source in (dict(checkpoint=run.out), dict(cfg=config())):
+        with pytest.raises(ConfigError, match="needs inputs of one shape"):
+            count(**source)
     with pytest.raises(ConfigError, match="needs inputs of one shape"):
         export(run.out, tmp_path / "model.onnx")
 

@@ -106,9 +106,11 @@ def test_one_command_makes_a_papers_table_and_a_second_table_leaves_it(configs, 
     command += ["--columns", "20 labels=data num_labeled 20", "data noise dict(type=pair, rate=0.1)"]
     assert main([*command, "--grid-for", "fix_match", "low=train trainer threshold 0.2"]) == 0
     first = {file: file.read_bytes() for file in out.glob("*.*") if file.is_file()}
-    header, _, baseline, ours, *_ = (out / "results.md").read_text().splitlines()
+    header, _, _, ours, *_ = (out / "results.md").read_text().splitlines()
     assert header == "| Config | 20 labels | data noise dict(type=pair, rate=0.1) |"
-    assert (baseline.count("(p "), ours.count("(p "), ours.split(" | ")[0]) == (0, 2, "| FixMatch (ours) (low)")
+    assert ours.startswith("| FixMatch (ours) (low) |")
+    tested = [bool(row["top1_difference"]) for row in csv.DictReader((out / "results.csv").open())]
+    assert tested == [False, True, False, True]
     assert read_checkpoint(next(out.glob("fix_match*20*/seed1")))["config"]["train"]["trainer"]["threshold"] == 0.2
 
     runs = set(out.glob("*/seed*"))
@@ -117,6 +119,18 @@ def test_one_command_makes_a_papers_table_and_a_second_table_leaves_it(configs, 
     assert set(out.glob("*/seed*")) == runs
     assert all(file.read_bytes() == content for file, content in first.items())
     assert compare(configs[:1], out, seeds=[1], columns=["data num_labeled 20"], name="small").path == out / "small.md"
+
+
+def test_other_runs_under_the_same_names_are_another_table(configs, tmp_path):
+    long = "data eval_pipeline [" + "dict(type=Normalize, mean=[0], std=[1])," * 12 + "]"
+    tables = [compare([f"τ=1={config}"], tmp_path, seeds=[1], columns=[f"n=2={long}"]) for config in configs[:2]]
+    assert [table.path.name for table in tables] == ["results.md", "results-2.md"]
+    assert tables[0].markdown().startswith("| Config | n=2 |\n| --- | --- |\n| τ=1 |")
+
+
+def test_equal_differences_give_no_p():
+    rows = [row_of("a", {1: 80.1, 2: 90.1}, baseline="a"), row_of("b", {1: 80.3, 2: 90.3}, baseline="a")]
+    assert Comparison(rows, []).paired_test(rows[1], "top1") == (pytest.approx(0.2), None)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +142,8 @@ def test_one_command_makes_a_papers_table_and_a_second_table_leaves_it(configs, 
         (dict(columns=["", "model widht 3"]), "model.widht"),
         (dict(columns=["", "data noise dict(type=instanse, rate=0.1)"]), "instance"),
         (dict(grid_for={"fixmatch": [[""]]}), "Did you mean 'fix_match'"),
+        (dict(columns=["", "data labeled_pipelines [[RandomCropp]]"]), "no transform is called"),
+        (dict(columns=["", "train trainer sampler dopp"]), "no sampler is called"),
         (dict(baseline="plane"), "names no row"),
         (dict(baseline="plain", grid_for={"plain": [["optimizer lr 0.1", "optimizer lr 0.2"]]}), "several rows"),
         (dict(name="../table"), "without its folder"),

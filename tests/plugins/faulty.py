@@ -120,7 +120,7 @@ class Forgets(Trainer):
                     self.queue.append(passed.numpy())
                 case "unsaved":
                     self.unsaved += 1
-        return {"loss": loss * self.number}
+        return {"loss": loss}
 
 
 @EVALUATORS.register_module()

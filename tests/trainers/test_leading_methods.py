@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from support.harness import batch_of, learner_of, ready_trainer, tiny
 from support.mixup import assert_same_loss_and_gradients, plain_mix, plain_sharpen, seeded_draws, small_network
 
-from ssl_toolbox import ConfigError, Network, Step, build_model, build_trainer
+from ssl_toolbox import ConfigError, FixMatch, Network, Step, build_model, build_trainer
 from ssl_toolbox.losses.mixing import fmix_mask
 from ssl_toolbox.trainers.parts.darp import _pruned
 
@@ -248,6 +248,31 @@ def test_the_whole_family_calls_a_debiaser(name, monkeypatch):
     learner.update()
     assert len(strong) == 1
     assert term.mean.std() > 0
+
+
+def test_a_subclass_that_passes_it_by_is_stopped(monkeypatch):
+    monkeypatch.setattr(FixMatch, "guided", lambda self, weak, *_: weak)
+    with pytest.raises(ConfigError, match="pseudo-labels without DARP"):
+        learner_of(tiny(train=dict(trainer=dict(type="FixMatch", terms=["DARP"])))).update()
+
+
+def test_cossl_discards_no_other_correction():
+    terms, means = ["DebiasPL", dict(type="CoSSL", start=0)], []
+    for order in (terms, terms[::-1]):
+        (learner := learner_of(tiny(train=dict(trainer=dict(type="FixMatch", terms=order))))).update()
+        means.append(learner.experiment.trainer.debiasers[order.index("DebiasPL")].mean)
+    torch.testing.assert_close(*means)
+
+
+def test_an_extended_dash_run_does_not_warm_up_again():
+    short, long = ready_trainer("Dash", total_steps=100), ready_trainer("Dash", total_steps=5000)
+    long.load_state_dict(short.state_dict())
+    assert (long.warmup, long.period) == (10, 1)
+
+
+def test_defixmatch_refuses_a_supervised_loss_that_the_subtraction_outgrows():
+    with pytest.raises(ConfigError, match="same criterion"):
+        build_trainer(dict(type="DeFixMatch", loss_x="gce"))
 
 
 def test_another_trainer_refuses_one():

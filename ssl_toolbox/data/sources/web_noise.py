@@ -15,8 +15,7 @@ from ssl_toolbox.data.sources.pipelines import photo_pipelines
 def clothing1m(root: str | Path = "data/clothing1m", image_size: PositiveInt = 224) -> Source:
     """Clothing1M (Xiao et al., 2015): a million noisy labels of 14 classes, with clean validation and test sets.
 
-    As in the papers, its clean training set is not used. The few training images that also have a clean label show
-    how the methods fare in the log.
+    As in the papers, its clean training set is not used.
 
     Args:
         root: holds the official lists, and images/ with the folders 0 to 9.
@@ -28,7 +27,7 @@ def clothing1m(root: str | Path = "data/clothing1m", image_size: PositiveInt = 2
         keys = _lines(listing := root / f"{name}_key_list.txt")
         if missing := next((key for key in keys if key not in labels), None):
             raise DataError(f"{listing} lists {missing}, which has no label. Replace the lists with the official ones.")
-        return _samples(root, [(key, labels[key]) for key in keys], [clean.get(key, -1) for key in keys])
+        return _samples(root, [(key, labels[key]) for key in keys])
 
     return Source(
         split("noisy_train", noisy),
@@ -74,10 +73,10 @@ def _labels(file: Path) -> Iterable[tuple[str, int]]:
         yield cells[0], int(cells[1])
 
 
-def _samples(folder: Path, entries: list[tuple[str, int]], truth: list[int] | None = None) -> Samples:
+def _samples(folder: Path, entries: list[tuple[str, int]]) -> Samples:
     """Checks one image of each folder, since a forgotten archive is the usual fault and a million take long."""
     paths = [f"{folder}/{path}" for path, _ in entries]
     for path in {path.rpartition("/")[0]: path for path in paths}.values():
         if not Path(path).is_file():
             raise DataError(f"there is no image {path}. Unpack every archive of images into {folder}.")
-    return Samples(ImageFiles(paths), [label for _, label in entries], truth=truth, names=paths)
+    return Samples(ImageFiles(paths), [label for _, label in entries], names=paths)

@@ -29,6 +29,7 @@ class CoSSL(Debiaser):
 
     name = "cossl"
     needs = Needs(unlabeled_views=1, ema=True)
+    replaces_logits = True
     bank: Tensor
     labels: Tensor
     sizes: Tensor
