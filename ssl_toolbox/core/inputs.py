@@ -18,7 +18,16 @@ def map_inputs(function: Callable[..., Any], *inputs: Inputs) -> Any:
 
 
 def count_rows(inputs: Inputs) -> int:
-    return (next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs).shape[0]
+    return _any_tensor(inputs).shape[0]
+
+
+def filled_labels(inputs: Inputs, label: int) -> Tensor:
+    """The same label for every row, on the inputs' device."""
+    return torch.full((count_rows(inputs),), label, device=_any_tensor(inputs).device)
+
+
+def _any_tensor(inputs: Inputs) -> Tensor:
+    return next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs
 
 
 def sample_shape(inputs: Inputs) -> Any:

@@ -4,8 +4,8 @@ import hashlib
 import itertools
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,11 +86,17 @@ def plan(
                 clauses = [clause for _, clause in (column, *shared, *own)]
                 row = _with_details(own_names[0], [name or clause for name, clause in (*shared, *own)])
                 run, setting = _with_details(own_names[1], clauses), "|".join(clauses[: 1 + len(shared)])
-                cfg = _checked_config(path, "|".join([overrides, *clauses]), run)
+                with _blaming(run):
+                    cfg = read_as_semicls_does(load_config(path, "|".join([overrides, *clauses])))
                 cells.append(Cell(own_names, row, column[0] or column[1], setting, run, cfg))
     if min(len({cell.folder(Path(), 0) for cell in cells}), len({(c.row, c.column) for c in cells})) < len(cells):
         raise UserError("two rows or columns would have the same name or runs. Rename a config, or drop the repeat.")
     _check_no_borrowed_parts(cells)
+    for cell in cells:
+        with _blaming(
+            cell.run, " An axis that suits only one config goes in --grid-for." * bool(cell.setting.strip("|"))
+        ):
+            _check_parts(cell.cfg)
     for first, other in itertools.pairwise(cells):
         differing = [key for key in SPLIT_KEYS if first.cfg["data"].get(key) != other.cfg["data"].get(key)]
         if differing and first.setting == other.setting:
@@ -135,26 +141,28 @@ def _with_details(name: str, details: Sequence[str]) -> str:
     return f"{name} ({text})" if text else name
 
 
-def _checked_config(path: Path, overrides: str, title: str) -> dict[str, Any]:
-    """Checks keys and values without reading any data, so that a mistake in the last cell is not found hours later."""
+@contextmanager
+def _blaming(run: str, advice: str = "") -> Iterator[None]:
     try:
-        cfg = read_as_semicls_does(load_config(path, overrides))
-        check_section(cfg["data"])
-        _check_keys(NOISES, cfg["data"].get("noise"), "data.noise")
-        _check_keys(MODELS, cfg["model"], "model")
-        _check_keys(HEADS, isinstance(cfg["model"], Mapping) and cfg["model"].get("head"), "model.head")
-        _check_keys(OPTIMIZERS, cfg["optimizer"], "optimizer", "lars", *signature_of(parameter_groups).parameters)
-        _check_keys(SCHEDULERS, cfg["scheduler"], "scheduler", *signature_of(Warmup).parameters)
-        _check_keys(EVALUATORS, cfg["evaluation"]["evaluator"], "evaluation.evaluator")
-        _check_keys(TRAINERS, trainer := cfg["train"]["trainer"], "train.trainer")
-        if isinstance(trainer, Mapping):
-            _check_keys(SAMPLERS, trainer.get("sampler"), "train.trainer.sampler")
-            if TRAINERS.lookup(trainer["type"]).__module__.startswith("ssl_toolbox.trainers."):
-                build_trainer(trainer)  # a plugin's constructor may need what only a run gives
+        yield
     except ConfigError as error:
-        advice = " An axis that suits only one config goes in --grid-for." * bool(overrides.strip("|"))
-        raise ConfigError(f"{title}: {error}{advice}") from error
-    return cfg
+        raise ConfigError(f"{run}: {error}{advice}") from error
+
+
+def _check_parts(cfg: dict[str, Any]) -> None:
+    """Checks keys and values without reading any data, so that a mistake in the last cell is not found hours later."""
+    check_section(cfg["data"])
+    _check_keys(NOISES, cfg["data"].get("noise"), "data.noise")
+    _check_keys(MODELS, cfg["model"], "model")
+    _check_keys(HEADS, isinstance(cfg["model"], Mapping) and cfg["model"].get("head"), "model.head")
+    _check_keys(OPTIMIZERS, cfg["optimizer"], "optimizer", "lars", *signature_of(parameter_groups).parameters)
+    _check_keys(SCHEDULERS, cfg["scheduler"], "scheduler", *signature_of(Warmup).parameters)
+    _check_keys(EVALUATORS, cfg["evaluation"]["evaluator"], "evaluation.evaluator")
+    _check_keys(TRAINERS, trainer := cfg["train"]["trainer"], "train.trainer")
+    if isinstance(trainer, Mapping):
+        _check_keys(SAMPLERS, trainer.get("sampler"), "train.trainer.sampler")
+        if TRAINERS.lookup(trainer["type"]).__module__.startswith("ssl_toolbox.trainers."):
+            build_trainer(trainer)  # a plugin's constructor may need what only a run gives
 
 
 def _check_keys(registry: Registry, spec: Any, key: str, *siblings: str) -> None:

@@ -12,7 +12,7 @@ from ssl_toolbox.core.config.loading import ConfigSource, load_config
 from ssl_toolbox.core.distributed import launcher
 from ssl_toolbox.core.errors import CheckpointError, ConfigError, RunFolderError
 from ssl_toolbox.core.files import atomic_write
-from ssl_toolbox.core.inputs import Inputs, count_rows
+from ssl_toolbox.core.inputs import Inputs, filled_labels
 from ssl_toolbox.data.content_keys import content_keys
 from ssl_toolbox.data.dataset import Data, build_dataset
 from ssl_toolbox.data.loading import Loader, Request
@@ -125,7 +125,7 @@ def _heads_worth_storing(teacher: TeacherNetwork, examples: Inputs, margin: bool
 def _rebuilt_heads(teacher: TeacherNetwork, examples: Inputs) -> Heads | None:
     """A copy of the heads that needs no model, if one can be made that gives the network's own logits."""
     members = members_of(teacher.network)
-    labels = torch.zeros(count_rows(examples), dtype=torch.long, device=next(teacher.network.parameters()).device)
+    labels = filled_labels(examples, 0)
     output = teacher.network(examples, labels)
     try:
         heads = Heads(teacher.head, len(members), output.features.shape[1] // len(members), output.logits.shape[1])

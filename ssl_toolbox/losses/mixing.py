@@ -54,13 +54,13 @@ def _can_blend(views: Sequence[Inputs]) -> bool:
     return all(is_continuous(view) and view.shape[1:] == views[0].shape[1:] for view in views)
 
 
-def fmix_mask(height: int, width: int, decay: float = 3.0) -> Tensor:
+def fmix_mask(height: int, width: int, decay: float = 3.0) -> np.ndarray:
     """A blotchy mask of 0 and 1, whose share of ones is uniform (FMix: Harris et al., 2020, arXiv 2002.12047)."""
     frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
     amplitude = np.maximum(frequency, 1 / max(height, width)) ** -decay
     real, imaginary = np.random.randn(2, *amplitude.shape)
     field = np.fft.irfft2(amplitude * (real + 1j * imaginary), (height, width))
-    return torch.from_numpy(field > np.quantile(field, np.random.rand())).float()
+    return (field > np.quantile(field, np.random.rand())).astype(np.float32)
 
 
 def squared_error(logits: Tensor, targets: Tensor) -> Tensor:

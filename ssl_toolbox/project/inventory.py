@@ -244,7 +244,9 @@ class Inventory:
 
 
 def _inode(path: str) -> int:
-    return os.stat(path).st_ino if os.path.isabs(path) and os.path.exists(path) else 0
+    """Mixed with the time of writing, which a move keeps: a new file often gets a deleted one's inode."""
+    status = os.stat(path) if os.path.isabs(path) and os.path.exists(path) else None
+    return status.st_ino ^ status.st_mtime_ns if status else 0
 
 
 # Identical files are told apart by these, the surest first.

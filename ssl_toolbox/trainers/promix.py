@@ -146,6 +146,6 @@ class ProMix(Dividing):
         inputs, blended_targets = [mix(view)], [mix(targets)]
         if view.ndim == 4:
             mask = fmix_mask(*view.shape[2:])
-            inputs.append(view.lerp(view[mix.partners], to_device(mask, view.device)))
+            inputs.append(view.lerp(view[mix.partners], to_device(torch.from_numpy(mask), view.device)))
             blended_targets.append(replace(mix, share=float(mask.mean()))(targets))
         return list(zip([each.features for each in output.network.joint(inputs)], blended_targets, strict=True))

@@ -11,6 +11,7 @@ import pytest
 from support.fitting import COLOURS, save, table
 
 from ssl_toolbox import fit
+from ssl_toolbox.project.inventory import _inode
 from ssl_toolbox.project.settings import ProjectSettings
 
 
@@ -155,3 +156,11 @@ def test_the_project_agrees_with_the_model_after_every_step(run, served, tmp_pat
                 world.restart()
             shown = {name: tile["label"] for name, tile in world.tab.tiles("search", text=".png").items()}
             assert shown == world.expected(), f"after step {step}, {act.__name__}"
+
+
+def test_a_file_keeps_its_identity_when_moved_but_not_when_its_inode_is_written_anew(tmp_path):
+    (file := tmp_path / "a.png").write_bytes(b"same")
+    first = _inode(str(file))
+    assert _inode(str(moved := file.rename(tmp_path / "b.png"))) == first
+    os.utime(moved, (1, 1))
+    assert _inode(str(moved)) != first

@@ -167,7 +167,7 @@ def test_promix_follows_its_formulas(index, gamma, beta):
 
 def test_fmix_masks_are_blotches_of_any_size():
     np.random.seed(0)
-    masks = torch.stack([fmix_mask(32, 24) for _ in range(200)])
+    masks = torch.from_numpy(np.stack([fmix_mask(32, 24) for _ in range(200)]))
     assert np.quantile(masks.mean((1, 2)), [0.25, 0.75]) == pytest.approx([0.25, 0.75], abs=0.08)
     assert masks.diff().abs().mean() < 0.08  # independent pixels would give a third
 

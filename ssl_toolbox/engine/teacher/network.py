@@ -13,7 +13,7 @@ from ssl_toolbox.core.checkpoint import read_weights_file
 from ssl_toolbox.core.config.files import find_config, plain, read_config
 from ssl_toolbox.core.config.loading import load_config
 from ssl_toolbox.core.errors import CheckpointError, ConfigError
-from ssl_toolbox.core.inputs import Inputs, count_rows
+from ssl_toolbox.core.inputs import Inputs, filled_labels
 from ssl_toolbox.core.seeds import seeded
 from ssl_toolbox.data.loading import build_pipeline
 from ssl_toolbox.data.preprocessing import Preprocessing
@@ -82,7 +82,7 @@ def check_classes(theirs: Sequence[str], ours: Sequence[str], name: str) -> None
 def has_margin(network: Network, views: Inputs) -> bool:
     """Whether a label changes the logits. Asking the network works for any head, a plugin's too."""
     with evaluating(network):
-        labels = torch.zeros(count_rows(views), dtype=torch.long, device=next(network.parameters()).device)
+        labels = filled_labels(views, 0)
         return not torch.allclose(network(views, labels).logits, network(views).logits, atol=1e-4)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ssl_toolbox.core.batch import NO_LABEL, Batch, Output
 from ssl_toolbox.core.config.bounds import PositiveInt
-from ssl_toolbox.core.inputs import Inputs, count_rows, joined
+from ssl_toolbox.core.inputs import Inputs, filled_labels, joined
 from ssl_toolbox.models.network import Network
 from ssl_toolbox.trainers.mixmatch import check_takes_soft_targets
 from ssl_toolbox.trainers.parts.contract import RunInfo, Step, Sweep
@@ -86,7 +86,7 @@ class Dividing(TwoNetworks):
         """Each network's output for the rows of all views, without the margin, which counts against the given label."""
         passes = []
         for inputs in joined(views):
-            missing = torch.full((count_rows(inputs),), NO_LABEL, device=next(model.parameters()).device)
+            missing = filled_labels(inputs, NO_LABEL)
             passes.append(self.forward_both(model, Batch([inputs], missing, missing)))
         if len(passes) == 1:
             return passes[0]
