@@ -29,7 +29,7 @@ for table in "$@"; do
       compare "${rows[@]}" --columns "10 labels a class=" --baseline FixMatch
       ;;
     noisy-fashion)
-      rows=("Cross-entropy=fashion_mnist/noisy_ce" "With tuned weight decay=fashion_mnist/noisy_ce_tuned")
+      rows=("Cross-entropy=fashion_mnist/noisy_ce" "Tuned cross-entropy=fashion_mnist/noisy_ce_tuned")
       for name in CoTeaching JoCoR ELR SOP DivideMix ProMix; do rows+=("$name=fashion_mnist/${name,,}"); done
       compare "${rows[@]}" --columns Symmetric= "Instance-dependent=data noise type instance" --baseline noisy_ce_tuned
       ;;
@@ -44,9 +44,9 @@ for table in "$@"; do
       ;;
     text | audio)
       config=$(dirname "$0")/../examples/$table
-      compare "Labels alone=$config/supervised.py" "Labels alone, strong view=$config/supervised_strong.py" \
-        "FixMatch=$config/config.py" --baseline "Labels alone" \
-        --grid-for FixMatch "aligned=" "not aligned=train trainer DA None"
+      rows=("Labels alone=$config/supervised.py" "Labels alone, on the strong view=$config/supervised_strong.py")
+      [[ $table == text ]] && axis=(--grid-for FixMatch "" "without alignment=train trainer DA None") || axis=()
+      compare "${rows[@]}" "FixMatch=$config/config.py" --baseline "Labels alone" "${axis[@]}"
       ;;
     long-tail-longer) compare fashion_mnist/long_tail{,_adjusted,_abc} --other-args "train total_steps 3600|train eval_step 3600" ;;
     open-set) compare fashion_mnist/open_set{_supervised,,_iomatch} ;;

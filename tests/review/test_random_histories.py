@@ -161,6 +161,7 @@ def test_the_project_agrees_with_the_model_after_every_step(run, served, tmp_pat
 def test_a_file_keeps_its_identity_when_moved_but_not_when_its_inode_is_written_anew(tmp_path):
     (file := tmp_path / "a.png").write_bytes(b"same")
     first = _inode(str(file))
-    assert _inode(str(moved := file.rename(tmp_path / "b.png"))) == first
+    moved = file.rename(tmp_path / "b.png")
+    assert _inode(str(moved)) == first
     os.utime(moved, (1, 1))
     assert _inode(str(moved)) != first
